@@ -2,7 +2,7 @@ load("@rules_python//python:defs.bzl", "py_binary", "py_library")
 
 py_library(
     name = "support",
-    srcs = glob(["support/*.py"]),
+    srcs = glob(["support/**/*.py"]),
     visibility = ["//tests:__subpackages__"],
     deps = ["//jax:jaxact"],
 )

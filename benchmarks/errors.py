@@ -1,6 +1,9 @@
 """The cost of the run-time checks, beside plain `jit`, checkify and `jax_debug_nans`.
 
-bazel run //benchmarks:errors [-- SECTION ...]
+bazel run //benchmarks:errors [-- SECTION [FILTER ...] ...]
+
+A filter is part of a case's name, or a size: `runs adam small cliffs eager_` runs the small Adam programs and the eager
+cliffs. The name of a section always starts that section.
 """
 
 import contextlib
@@ -20,23 +23,9 @@ from jax.experimental import checkify
 
 import jaxact
 from benchmarks.support import models
+from benchmarks.support.checks import at_scale, internals
+from benchmarks.support.checks.selection import Selection
 from benchmarks.support.timing import print_table, time_side_by_side
-from jaxact._src import jax_internals
-from jaxact._src.errors import interception, settings
-from jaxact._src.errors.program import Program
-from jaxact._src.rewrite import builder
-
-
-@contextlib.contextmanager
-def _as_the_command() -> Iterator[None]:
-    """What `python -m jaxact` sets for the whole of a process."""
-    interception.install()
-    settings.default = settings.EVERYTHING
-    try:
-        yield
-        jaxact.raise_if_error()
-    finally:
-        settings.default = settings.OFF
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -59,7 +48,7 @@ def _checkified(function: Callable[..., Any], **options: Any) -> Callable[..., A
 # How each contender wraps a function, and the context that it runs in.
 CONTENDERS: dict[str, tuple[Callable[..., Any], Callable[[], Any]]] = {
     "plain": (_jit, contextlib.nullcontext),
-    "command": (_jit, _as_the_command),
+    "command": (_jit, internals.as_the_command),
     "scope": (_jit, functools.partial(jaxact.error_checking_behavior, all="raise")),
     "checked": (lambda function, **options: jaxact.checked(_jit(function, **options)), contextlib.nullcontext),
     "checkify": (_checkified, contextlib.nullcontext),
@@ -87,7 +76,7 @@ def _time_calls(
 
 
 def _print_ratios(title: str, results: dict[str, dict[str, float]]) -> None:
-    others = [name for name in next(iter(results.values())) if name != "plain"]
+    others = [name for name in next(iter(results.values()), {}) if name != "plain"]
     ratios = {model: [times[name] / times["plain"] for name in others] for model, times in results.items()}
     rows = [
         [model, f"{results[model]['plain'] * 1e3:.3g} ms", *(f"{r:.2f}" for r in row)] for model, row in ratios.items()
@@ -97,34 +86,39 @@ def _print_ratios(title: str, results: dict[str, dict[str, float]]) -> None:
     print_table([title, "plain", *others], rows)
 
 
-def run_time() -> None:
+def _models(selection: Selection) -> Iterator[tuple[str, models.Model]]:
+    return ((name, model) for name, model in models.all_models() if name in selection)
+
+
+def run_time(selection: Selection) -> None:
     results = {}
-    for name, (function, args) in models.all_models():
+    for name, (function, args) in _models(selection):
         results[name] = _time_calls(lambda f, args=args: lambda: jax.block_until_ready(f(*args)), function, 2)
     _print_ratios("run time", results)
 
 
 def _first_call(contender: str, function: Callable[..., Any], args: Any) -> float:
     wrap, context = CONTENDERS[contender]
-    jax.clear_caches()
-    builder.traced.cache_clear()
+    internals.clear_caches()
     start = time.perf_counter()
     with contextlib.suppress(jaxact.JaxValueError), context():
         jax.block_until_ready(wrap(function)(*args))
     return time.perf_counter() - start
 
 
-def first_call() -> None:
+def first_call(selection: Selection) -> None:
     results = {}
-    for name, model in models.all_models():
+    for name, model in _models(selection):
         rounds = [{contender: _first_call(contender, *model) for contender in CONTENDERS} for _ in range(2)]
         results[name] = {contender: min(times[contender] for times in rounds) for contender in CONTENDERS}
     _print_ratios("first call", results)
 
 
-def dispatch() -> None:
+def dispatch(selection: Selection) -> None:
     rows = []
     for label, size in (("20 leaves of 4", 4), ("20 leaves of 1,000", 1000)):
+        if label not in selection:
+            continue
         tree = {f"leaf{i}": jnp.ones(size) for i in range(20)}
         function = functools.partial(jax.tree.map, lambda x: x * 0.5 + 1)
         times = _time_calls(lambda f, tree=tree: lambda: jax.block_until_ready(f(tree)), function, 200)
@@ -138,7 +132,7 @@ def dispatch() -> None:
     print_table(["added to a call", *CONTENDERS], rows)
 
 
-def eager() -> None:
+def eager(selection: Selection) -> None:
     """Under the command every call is checked, so each contender has a context of its own in JAX's caches."""
     contender = jax.make_user_context()
     operations: dict[str, Callable[[Any], Any]] = {
@@ -150,6 +144,8 @@ def eager() -> None:
     results = {}
     for size in (16, 100_000):
         for label, operation in operations.items():
+            if (case := f"{label}, {size:,}") not in selection:
+                continue
 
             def batch(number: int, context: Callable[[], Any], operation: Any = operation, size: int = size) -> Any:
                 x = jax.device_put(np.ones(size, np.float32))
@@ -163,11 +159,11 @@ def eager() -> None:
 
             names = ("plain", "command", "scope", "debug_nans")
             times = time_side_by_side({name: batch(i, CONTENDERS[name][1]) for i, name in enumerate(names)})
-            results[f"{label}, {size:,}"] = {name: seconds / 200 for name, seconds in times.items()}
+            results[case] = {name: seconds / 200 for name, seconds in times.items()}
     _print_ratios("eager", results)
 
 
-def donation() -> None:
+def donation(selection: Selection) -> None:
     def advancing(start: Any, *rest: Any, pick: Callable[[Any], Any] = lambda out: out) -> Any:
         def step(function: Callable[..., Any]) -> Callable[[], None]:
             state = [jax.tree.map(jnp.copy, start)]
@@ -182,31 +178,37 @@ def donation() -> None:
     def append(cache: jax.Array, row: jax.Array, position: jax.Array) -> jax.Array:
         return jax.lax.dynamic_update_slice(cache, row, (0, position, 0))
 
-    update = advancing(jnp.zeros((8, 2048, 512)), jnp.ones((8, 1, 512)), 7)
-    results = {"32 MB cache update": _time_calls(update, append, 5, donate_argnums=0)}
-    for label, size in (("small", 1), ("large", 4)):
+    results = {}
+    if (label := "32 MB cache update") in selection:
+        update = advancing(jnp.zeros((8, 2048, 512)), jnp.ones((8, 1, 512)), 7)
+        results[label] = _time_calls(update, append, 5, donate_argnums=0)
+    for label, size in (("classifier, small", 1), ("classifier, large", 4)):
+        if label not in selection:
+            continue
         function, (state, *batch) = models.classifier(size)
         step = advancing(state, *batch, pick=lambda out: out[0])
-        results[f"classifier, {label}"] = _time_calls(step, function, 2, donate_argnums=0)
+        results[label] = _time_calls(step, function, 2, donate_argnums=0)
     _print_ratios("donated", results)
 
 
-def scaling() -> None:
+def scaling(selection: Selection) -> None:
     rows = []
     for layers in (5, 48):
+        if f"{layers} layers" not in selection:
+            continue
         function, args = models.transformer(1, layers)
         traced = jax.jit(function).trace(*args)
         start = time.perf_counter()
-        Program(jax_internals.jit_params(traced), settings.EVERYTHING, direct=True)
+        internals.add_checks(traced)
         seconds = time.perf_counter() - start
         rows.append([layers, f"{seconds * 1e3:.0f} ms", f"{seconds / layers * 1e3:.1f} ms"])
     print_table(["layers", "rewriting", "a layer"], rows)
 
 
-def explaining() -> None:
+def explaining(selection: Selection) -> None:
     """A NaN is planted in the first argument. The time is what the first call takes beyond a healthy one's."""
     rows = []
-    for name, (function, (first, *rest)) in models.all_models():
+    for name, (function, (first, *rest)) in _models(selection):
         if name.endswith("large"):
 
             def faulty(first: Any, *rest: Any, function: Any = function) -> Any:
@@ -244,7 +246,7 @@ def _measure(contender: str, case: str) -> None:
     print(int(status["VmHWM"].split()[0]) / 1024)
 
 
-def memory() -> None:
+def memory(selection: Selection) -> None:
     cases = {
         "classifier, 8 times as wide": "classifier 8",
         "transformer, 3 times as wide": "transformer 3",
@@ -253,6 +255,7 @@ def memory() -> None:
         "a fault after 1,000 iterations": "iterations 1000",
         "a fault after 1,000,000 iterations": "iterations 1000000",
     }
+    cases = {label: case for label, case in cases.items() if label in selection}
     peaks = {label: [_peak_megabytes(name, case) for name in ("plain", "command")] for label, case in cases.items()}
     rows = [
         [label, f"{plain:.0f} MB", f"{ours:.0f} MB", f"{ours / plain:.2f}"] for label, (plain, ours) in peaks.items()
@@ -260,11 +263,30 @@ def memory() -> None:
     print_table(["peak memory", "plain", "command", "ratio"], rows)
 
 
-SECTIONS = {f.__name__: f for f in (run_time, first_call, dispatch, eager, donation, scaling, explaining, memory)}
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(run_time, first_call, dispatch, eager, donation, scaling, explaining, memory),
+        *(at_scale.runs, at_scale.cliffs, at_scale.explaining_at_scale),
+    )
+}
+
+
+def main(words: list[str]) -> None:
+    filters: dict[str, list[str]] = {}
+    for word in words or SECTIONS:
+        if word in SECTIONS:
+            filters[word] = latest = []
+        elif filters:
+            latest.append(word)
+        else:
+            sys.exit(f"{word!r} is not a section. The sections are {', '.join(SECTIONS)}.")
+    for name, chosen in filters.items():
+        SECTIONS[name](Selection(tuple(chosen)))
+
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         _measure(*sys.argv[2:])
     else:
-        for section in sys.argv[1:] or SECTIONS:
-            SECTIONS[section]()
+        main(sys.argv[1:])

@@ -1,0 +1,35 @@
+"""All that the benchmarks of the checks need beyond jaxact's public names."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+
+import jaxact
+from jaxact._src import jax_internals
+from jaxact._src.errors import interception, settings
+from jaxact._src.errors.program import Program
+from jaxact._src.rewrite import builder
+
+
+@contextlib.contextmanager
+def as_the_command() -> Iterator[None]:
+    """What `python -m jaxact` sets for the whole of a process."""
+    interception.install()
+    settings.default = settings.EVERYTHING
+    try:
+        yield
+        jaxact.raise_if_error()
+    finally:
+        settings.default = settings.OFF
+
+
+def clear_caches() -> None:
+    """JAX's and jaxact's, so that the next call is a first call."""
+    jax.clear_caches()
+    builder.traced.cache_clear()
+
+
+def add_checks(traced: jax.stages.Traced) -> None:
+    """Rewrites a program, and neither compiles nor runs it."""
+    Program(jax_internals.jit_params(traced), settings.EVERYTHING, direct=True)
