@@ -19,11 +19,26 @@ jax_test(
     deps = [":comparison"],
 )
 
+py_library(
+    name = "forms",
+    testonly = True,
+    srcs = ["forms.py"],
+    deps = [":comparison"],
+)
+
+jax_test(
+    name = "one_verdict_test",
+    deps = [":forms"],
+)
+
 jax_test(
     name = "sweep_test",
     timeout = "eternal",
     tags = ["manual"],
-    deps = [":comparison"],
+    deps = [
+        ":comparison",
+        ":forms",
+    ],
 )
 
 py_library(

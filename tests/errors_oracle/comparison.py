@@ -35,7 +35,7 @@ def _follows(plan, outcome):
     return first is not None and (any(first.iterations) if plan == "late" else first.kind == plan)
 
 
-def _same_values(these, those):
+def same_values(these, those):
     return all(np.allclose(x, y, rtol=1e-3, atol=1e-4, equal_nan=True) for x, y in zip(these, those, strict=True))
 
 
@@ -46,17 +46,29 @@ class Case:
     outcome: programs.Outcome
 
 
-def case_of(seed):
-    """Draws programs until one has the planned kind of fault, and has it whatever the rounding."""
-    rng = random.Random(seed)
-    mode, plan = _MODE_CYCLE[seed % len(_MODE_CYCLE)], _PLAN_CYCLE[seed % len(_PLAN_CYCLE)]
+def holds_whatever_the_rounding(program, outcome):
+    precise = program.outcome(np.float64)
+    same_faults = (precise.made, precise.reached) == (outcome.made, outcome.reached)
+    return same_faults and same_values(precise.outputs, outcome.outputs)
+
+
+def planned_programs(seed, *, eager):
+    """Yields the programs of a seed that have its planned kind of fault, each with its outcome."""
+    rng, plan = random.Random(seed), _PLAN_CYCLE[seed % len(_PLAN_CYCLE)]
     while True:
-        program = programs.random_program(rng, eager=mode == "eager")
-        if _follows(plan, outcome := program.outcome()):
-            precise = program.outcome(np.float64)
-            same_faults = (precise.made, precise.reached) == (outcome.made, outcome.reached)
-            if same_faults and _same_values(precise.outputs, outcome.outputs):
-                return Case(mode, program, outcome)
+        program = programs.random_program(rng, eager=eager)
+        if _follows(plan, outcome := program.outcome()) and holds_whatever_the_rounding(program, outcome):
+            yield program, outcome
+
+
+def case_of(seed):
+    mode = _MODE_CYCLE[seed % len(_MODE_CYCLE)]
+    return Case(mode, *next(planned_programs(seed, eager=mode == "eager")))
+
+
+def listing(program):
+    numbered = (f"{number:3} {line}" for number, line in enumerate(program.source.splitlines(), 1))
+    return "\n".join([*numbered, f"arguments: {program.arguments}"])
 
 
 class ComparisonTest(parameterized.TestCase):
@@ -65,14 +77,13 @@ class ComparisonTest(parameterized.TestCase):
         case = case_of(seed)
         path = self.create_tempfile(f"program_{seed}.py", case.program.source).full_path
         function = _MODES[case.mode](runpy.run_path(path)["main"])
-        numbered = (f"{number:3} {line}" for number, line in enumerate(case.program.source.splitlines(), 1))
-        context = "\n".join([f"mode: {case.mode}", *numbered, f"arguments: {case.program.arguments}"])
+        context = f"mode: {case.mode}\n{listing(case.program)}"
 
         def run(function):
             return [np.asarray(x) for x in jax.tree.leaves(function(*map(jnp.array, case.program.arguments)))]
 
         unchecked = run(function)
-        self.assertTrue(_same_values(unchecked, case.outcome.outputs), f"The reference has other values.\n{context}")
+        self.assertTrue(same_values(unchecked, case.outcome.outputs), f"The reference has other values.\n{context}")
         first = first_fault(case.outcome)
         try:
             checked = run(jaxact.checked(function))

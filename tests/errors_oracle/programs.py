@@ -68,10 +68,10 @@ def random_program(rng, *, eager):
     """An eager program leaves no value unused and jits no function, since a fault in either result would count."""
     writer = _Writer(rng, eager)
     main = writer.function("main", PARAMETERS, None, {}, depth=0)
-    return Program("\n".join(writer.lines) + "\n", main, _random_arguments(rng))
+    return Program("\n".join(writer.lines) + "\n", main, random_arguments(rng))
 
 
-def _random_arguments(rng):
+def random_arguments(rng):
     def array(choices, rank, dtype=np.float32):
         return np.array(rng.choices(choices, k=SIZE**rank), dtype).reshape((SIZE,) * rank)
 
