@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 from jaxact import shapes
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 
 ENGINES = {
     "jax": types.SimpleNamespace(

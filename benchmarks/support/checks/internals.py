@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import jax
 
 import jaxact
-from jaxact._src import jax_internals
-from jaxact._src.errors import interception, settings
-from jaxact._src.errors.program import Program
+from jaxact._src.compat import jax_internals
+from jaxact._src.errors.analysis import settings
+from jaxact._src.errors.hooks import interception
+from jaxact._src.errors.runtime.program import program_for
 from jaxact._src.rewrite import builder
 
 
@@ -32,4 +33,5 @@ def clear_caches() -> None:
 
 def add_checks(traced: jax.stages.Traced) -> None:
     """Rewrites a program, and neither compiles nor runs it."""
-    Program(jax_internals.jit_params(traced), settings.EVERYTHING, direct=True)
+    with as_the_command():
+        program_for(jax_internals.jit_params(traced), jax_internals.traced_argument_types(traced), direct=True)

@@ -14,7 +14,7 @@ import zipfile
 from collections.abc import Callable
 from typing import Any
 
-from jaxact._src.versions import UnsupportedJaxError
+from jaxact._src.compat.versions import UnsupportedJaxError
 
 _STOP_SIGNAL = signal.SIGURG  # Ignored by default, so a handler for it changes nothing else.
 _stopping = threading.Event()

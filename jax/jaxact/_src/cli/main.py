@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from jaxact._src.cli import launch
-from jaxact._src.versions import UnsupportedJaxError
+from jaxact._src.compat.versions import UnsupportedJaxError
 
 _SUBCOMMANDS = {
     "dtypes": "print the table of primitive types",

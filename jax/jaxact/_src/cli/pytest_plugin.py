@@ -23,7 +23,8 @@ class _Checks:
         """By now every `conftest.py` has had its chance to configure JAX."""
         import jax
 
-        from jaxact._src.errors import interception, settings
+        from jaxact._src.errors.analysis import settings
+        from jaxact._src.errors.hooks import interception
 
         interception.install()
         settings.default = settings.EVERYTHING
@@ -31,7 +32,9 @@ class _Checks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        from jaxact._src.errors import exceptions, ledger, scopes
+        from jaxact._src.errors import scopes
+        from jaxact._src.errors.report import exceptions
+        from jaxact._src.errors.runtime import pending
 
         marker = item.get_closest_marker("jaxact_ignore")
         try:
@@ -41,9 +44,9 @@ class _Checks:
                 with scopes.ignore(*marker.args):
                     result = yield
         except BaseException as raised:
-            for error in ledger.collect_everywhere(running_too=False):
+            for error in pending.collect_everywhere(running_too=False):
                 raised.add_note(f"Before this, jaxact recorded {exceptions.full_report(error)}")
             raise
-        for error in ledger.collect_everywhere(running_too=False):
+        for error in pending.collect_everywhere(running_too=False):
             pytest.fail(exceptions.full_report(error), pytrace=False)
         return result

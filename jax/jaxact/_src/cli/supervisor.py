@@ -13,9 +13,12 @@ from typing import NoReturn
 
 import jax
 
-from jaxact._src import jax_internals
-from jaxact._src.errors import interception, ledger, render, settings, shutdown
-from jaxact._src.errors.exceptions import JaxValueError, full_report
+from jaxact._src.compat import jax_internals
+from jaxact._src.errors.analysis import settings
+from jaxact._src.errors.hooks import interception
+from jaxact._src.errors.report import render
+from jaxact._src.errors.report.exceptions import JaxValueError, full_report
+from jaxact._src.errors.runtime import policy, shutdown
 
 _KEY = "jaxact/report"
 _POLL_SECONDS = 0.2
@@ -32,7 +35,7 @@ class Supervisor:
         self._exiting = threading.Event()
         self._contexts = contextlib.ExitStack()
         settings.default = settings.Settings(**checks)
-        ledger.on_fault = self._stop
+        policy.on_fault = self._stop
         atexit.register(self._exit)
         interception.install()
         jax_internals.after_distributed_starts(threading.Thread(target=self._watch_peers, daemon=True).start)

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy import ndarray
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 
 type Array = ndarray | jax.Array
 

@@ -13,13 +13,19 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr
 
-from jaxact._src import jax_internals
-from jaxact._src.errors import codes, describe, interception, operations, scopes, settings
-from jaxact._src.errors.analysis import Analysis
-from jaxact._src.errors.origin import Location, Origin
-from jaxact._src.errors.primitives import report_p
-from jaxact._src.errors.render import short_path
-from jaxact._src.errors.taint import Taint
+from jaxact._src.compat import jax_internals
+from jaxact._src.errors import scopes
+from jaxact._src.errors.analysis import operations, settings
+from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.diagnose import describe
+from jaxact._src.errors.hooks import interception
+from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes.base import Effects
+from jaxact._src.errors.passes.codes import EventKind
+from jaxact._src.errors.passes.taint import Extent, Taint
+from jaxact._src.errors.report.origin import Location, Origin
+from jaxact._src.errors.report.render import operation_name, short_path
+from jaxact._src.errors.runtime.primitives import report_p
 
 FORMAT = "jaxact.checks"
 FORMAT_VERSION = 1
@@ -44,7 +50,7 @@ def wrap_for_export(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         scoped = settings.recorded_in(jax_internals.current_xla_metadata()) is not None
-        previous = settings.push(**{} if scoped else dict.fromkeys(settings.CATEGORIES, True))
+        previous = settings.push(() if scoped else settings.ALL_ON)
         try:
             ambient = settings.current()
             closed, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
@@ -56,7 +62,7 @@ def wrap_for_export(function: Callable[..., Any]) -> Callable[..., Any]:
         if jax_internals.uses_refs(jaxpr):
             jaxpr, _ = jax_internals.discharge_refs(jaxpr)
         analysis = Analysis(jaxpr, ambient, final=True)
-        taint = Taint(analysis, inline=True)
+        taint = Taint(analysis, Extent(), Effects.HAPPEN)
         checked = taint.finish([*analysis.graph.main.outputs, taint.worst])
         *outputs, code = jax_internals.call_p.bind(*closed.consts, call_jaxpr=checked)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs), {_write_catalog(analysis, name): code}
@@ -91,20 +97,21 @@ def _write_catalog(analysis: Analysis, name: str) -> str:
     sites = {}
     for op in analysis.graph.ops:
         has_nan = any(map(operations.can_be_nan, (*op.inputs, *op.outputs)))
-        for made_nan, possible in ((False, op in analysis.hazards or op.name == operations.REPORT), (True, has_nan)):
+        has_hazard = op in analysis.hazards or op.name == operations.REPORT
+        for event_kind, possible in ((EventKind.HAZARD, has_hazard), (EventKind.NAN, has_nan)):
             if possible and not op.bodies:
-                origin = describe.origin_of(analysis, codes.Event(op.index, made_nan, 0))
+                origin = describe.origin_of(analysis, codes.Event(op.index, event_kind))
                 library = origin.library and dataclasses.replace(origin.library, file=short_path(origin.library.file))
                 places = [locations.setdefault(place, len(locations)) for place in (origin.location, library)]
-                site = codes.site_tick(op.index, made_nan=made_nan)
+                site = codes.site_tick(op.index, event_kind)
                 kind = "nan" if origin.derivative_of else origin.kind
-                sites[site] = [kind, origin.operation, origin.message, origin.backward, *places]
+                sites[site] = [kind, operation_name(origin), origin.message, origin.backward, *places]
     catalog = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
         "function": name,
         "top": codes.FAULT_TOP,
-        "period": 2 * len(analysis.graph.ops),
+        "period": codes.period(len(analysis.graph.ops)),
         "locations": [place and dataclasses.astuple(place) for place in locations],
         "sites": sites,
     }

@@ -10,13 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxact._src import jax_internals
-from jaxact._src.errors import interception, ledger, marks, settings
-from jaxact._src.errors.exceptions import full_report
-from jaxact._src.errors.ledger import Ledger
-from jaxact._src.errors.origin import Effect
-from jaxact._src.errors.primitives import boundary_p, report_p
-from jaxact._src.errors.settings import CATEGORIES, Category
+from jaxact._src.compat import jax_internals
+from jaxact._src.errors.analysis import settings
+from jaxact._src.errors.analysis.settings import CATEGORIES, Category
+from jaxact._src.errors.hooks import interception
+from jaxact._src.errors.report.exceptions import full_report
+from jaxact._src.errors.report.origin import Effect
+from jaxact._src.errors.runtime import eager_taint, judging, pending
+from jaxact._src.errors.runtime.primitives import boundary_p, report_p
+from jaxact._src.errors.runtime.state import Ledger, ThreadState, local
 
 type Behavior = Literal["ignore", "raise"]
 
@@ -25,36 +27,32 @@ class _Scope(contextlib.ContextDecorator):
     """Changes the settings for a block. It can be entered again, from any thread, while it is in use."""
 
     def __init__(self, changes: dict[str, bool], *, collects: bool) -> None:
-        self._changes = changes
+        self._changes = tuple(changes.items())
         self._collects = collects
 
     def __enter__(self) -> None:
-        state = ledger.local.state
         if self._collects:
             interception.install()
-            state.depth += 1
         # Outside all checks there is nothing to ignore, and nothing should be compiled again for it.
         applies = self._collects or settings.current().active
-        state.outer_settings.append(settings.push(**self._changes) if applies else settings.push())
+        local.state.enter(self._changes if applies else (), collects=self._collects)
 
     def __exit__(self, kind: Any, raised: BaseException | None, traceback: Any) -> None:
         __tracebackhide__ = True
-        state = ledger.local.state
-        settings.pop(state.outer_settings.pop())
-        if self._collects:
-            try:
-                if state.depth == 1 and jax_internals.outside_transformations():
-                    _raise_collected(state, raised)
-            finally:
-                state.depth -= 1
+        state = local.state
+        try:
+            if self._collects and state.depth == 1 and jax_internals.outside_transformations():
+                _raise_collected(state, raised)
+        finally:
+            state.leave()
 
 
-def _raise_collected(state: ledger.ThreadState, raised: BaseException | None, *, unused: bool = True) -> None:
+def _raise_collected(state: ThreadState, raised: BaseException | None, *, unused: bool = True) -> None:
     """An exception that is already on its way keeps its type, and gets the report as a note."""
     __tracebackhide__ = True  # For IPython and pytest.
     if isinstance(raised, KeyboardInterrupt):
         state.pending.clear()
-    error = state.collect(unused=unused and raised is None)
+    error = pending.collect(state, unused=unused and raised is None)
     if raised is not None:  # It may be why those results were never used.
         state.ledger.unused.clear()
     if error:
@@ -132,10 +130,8 @@ def checked[F: Callable[..., Any]](function: F) -> F:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        state, own = ledger.local.state, Ledger(functools.partial(_name_in, function, args, kwargs), is_jitted)
-        outer, state.ledger = state.ledger, own
-        state.depth += 1
-        previous = settings.push(nan=True, divide=True, oob=True)
+        state, own = local.state, Ledger(functools.partial(_names_in, function, args, kwargs), is_jitted)
+        state.enter(settings.ALL_ON, ledger=own)
         try:
             try:
                 if jax_internals.outside_transformations():
@@ -146,24 +142,28 @@ def checked[F: Callable[..., Any]](function: F) -> F:
             except BaseException as raised:
                 _raise_collected(state, raised)
                 raise
-            if state.pending or marks.table or own.error:
-                state.judge(len(state.pending))
-                for path, leaf in _marked_leaves(outputs):
-                    state.reach(leaf, Effect("output", f"result{jax.tree_util.keystr(path)}" if path else "", name))
+            if state.pending or eager_taint.marks or own.error:
+                pending.judge_first(state, len(state.pending))
+                for path, leaf in _spoilt_leaves(outputs):
+                    pending.reach(leaf, Effect("output", f"result{jax.tree_util.keystr(path)}" if path else "", name))
                 _raise_collected(state, None, unused=False)
             return outputs
         finally:
-            settings.pop(previous)
-            state.ledger = outer
-            state.depth -= 1
+            state.leave()
 
     return cast(F, functools.update_wrapper(call, function, updated=()))
 
 
-def _marked_leaves(tree: Any) -> list[tuple[Any, Any]]:
+def _spoilt_leaves(tree: Any) -> list[tuple[Any, Any]]:
     """Paths and leaves, with the earliest fault first."""
-    marked = [pair for pair in (jax.tree.leaves_with_path(tree) if marks.table else ()) if id(pair[1]) in marks.table]
-    return sorted(marked, key=lambda pair: -marks.table[id(pair[1])].top)
+    marks = eager_taint.marks
+    marked = [
+        (pair, marks[id(pair[1])])
+        for pair in (jax.tree.leaves_with_path(tree) if marks else ())
+        if id(pair[1]) in marks
+    ]
+    found = [(spoilt, pair) for pair, output in marked if (spoilt := judging.spoilt_in(output)) and spoilt.is_fault]
+    return [pair for _, pair in sorted(found, key=lambda entry: judging.earliness(entry[0]), reverse=True)]
 
 
 def _crossing(tree: Any, function: str, *, outward: bool) -> Any:
@@ -181,17 +181,14 @@ def _crossing(tree: Any, function: str, *, outward: bool) -> Any:
     return cross(tree) if outward else ([*map(cross, tree[0])], {key: cross(part) for key, part in tree[1].items()})
 
 
-def _name_in(function: Callable[..., Any], args: Any, kwargs: Any, array: Any) -> str | None:
-    """The name that an array has among the arguments of a call."""
+def _names_in(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[int, str]:
+    """The name that each array has among the arguments of a call, by its id."""
     try:
         arguments = inspect.signature(function).bind(*args, **kwargs).arguments
     except (TypeError, ValueError):
-        return None
-    for name, value in arguments.items():
-        for path, leaf in jax.tree.leaves_with_path(value):
-            if leaf is array:
-                return f"argument {name}{jax.tree_util.keystr(path)}"
-    return None
+        return {}
+    leaves = [(name, *pair) for name, value in arguments.items() for pair in jax.tree.leaves_with_path(value)]
+    return {id(leaf): f"argument {name}{jax.tree_util.keystr(path)}" for name, path, leaf in reversed(leaves)}
 
 
 def set_error_if(predicate: ArrayLike, message: str, category: Category | None = None) -> None:
@@ -230,7 +227,7 @@ def raise_if_error() -> None:
             "raise_if_error() cannot run under jit, grad, vmap or another transformation, "
             "where the values are not known yet. Call it after the transformed function returns."
         )
-    _raise_collected(ledger.local.state, None)
+    _raise_collected(local.state, None)
 
 
 def _check_category(category: Any) -> None:

@@ -15,9 +15,9 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
+from jaxact._src.compat.diversion import divert
 from jaxact._src.numerics import primitives
-from jaxact._src.numerics.diversion import divert
 from jaxact._src.numerics.functions import is_supported
 
 # Part of the key of every cache in JAX, so stock and accurate traces never stand in for each other.

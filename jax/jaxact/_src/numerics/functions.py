@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.numerics import primitives
 
 

@@ -5,15 +5,15 @@ and dtypes, so it needs no rules for explicit sharding or `shard_map`'s varying 
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, new_jaxpr_eqn
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 
 type Atom = Var | Literal
 
@@ -32,11 +32,16 @@ def type_of(atom: Atom) -> ShapedArray:
     return aval
 
 
+def variables(atoms: Iterable[Atom]) -> list[Var]:
+    return [atom for atom in atoms if isinstance(atom, Var)]
+
+
 class Builder:
     """The equations of one jaxpr, in order."""
 
     def __init__(self) -> None:
         self.equations: list[JaxprEqn] = []
+        self.memo: dict[Any, Any] = {}  # For atoms that a pass wants only once in a jaxpr.
 
     def add(self, eqn: JaxprEqn) -> None:
         self.equations.append(eqn)
@@ -46,6 +51,12 @@ class Builder:
         types = tuple(None if arg is None else (type_of(arg).shape, type_of(arg).dtype) for arg in args)
         jaxpr, tree = traced(function, types, tuple(static.items()))
         return tree.unflatten(self.splice(jaxpr, [arg for arg in args if arg is not None]))
+
+    def bind(self, primitive: Primitive, args: Sequence[Atom], types: Sequence[Any], **params: Any) -> list[Var]:
+        """Adds one equation without tracing it, which needs no mesh or named axis to be in scope."""
+        outputs = [Var(aval) for aval in types]
+        self.add(new_jaxpr_eqn(list(args), outputs, primitive, params, frozenset(), ctx=_bare_context()))
+        return outputs
 
     def splice(self, jaxpr: Jaxpr, args: Sequence[Atom]) -> list[Atom]:
         """Adds the equations of a jaxpr that has no constants."""
@@ -66,6 +77,12 @@ class Builder:
 
 def substitute(atoms: Sequence[Atom], replacements: Mapping[Var, Atom]) -> list[Atom]:
     return [atom if isinstance(atom, Literal) else replacements[atom] for atom in atoms]
+
+
+@functools.cache
+def _bare_context() -> Any:
+    with jax_internals.untyped_tracing():
+        return jax_internals.EqnContext()
 
 
 @functools.lru_cache(maxsize=8192)

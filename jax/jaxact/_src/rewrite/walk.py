@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, subjaxprs
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.rewrite.builder import Atom, Builder, substitute, type_of
 
 # Calls that mean nothing but their body once differentiation and batching are done, and the parameter that holds it.

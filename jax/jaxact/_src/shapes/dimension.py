@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.shapes import limits, stock
 from jaxact._src.shapes.algebra import Algebra
 from jaxact._src.shapes.explain import explain

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.errors import InconclusiveDimensionOperation
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.shapes.dimension import Dim, Size, adopt, make_size
 from jaxact._src.shapes.polynomial import MAX, MIN
 from jaxact._src.shapes.scope import SymbolicScope

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.shapes import limits, stock
 from jaxact._src.shapes.algebra import Algebra
 from jaxact._src.shapes.definitions import Variables, read_constraints

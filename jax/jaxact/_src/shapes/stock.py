@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.shapes.polynomial import FLOORDIV, MAX, MIN, MOD, ONE, Point, Poly, Term, to_text, variables_of
 from jaxact._src.shapes.search import Relation
 

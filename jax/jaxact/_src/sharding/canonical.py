@@ -9,7 +9,7 @@ from typing import Any
 from _jaxact import canonicalize_partition, canonicalize_partitions, set_pspec_unconstrained
 from jax.sharding import PartitionSpec
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 
 __all__ = ["canonicalize_partition", "canonicalize_partitions", "erased_entries", "is_falsy", "set_pspec_unconstrained"]
 

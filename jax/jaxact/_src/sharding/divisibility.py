@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from jaxact import shapes
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.sharding.problems import Kind, Problem, Severity, listed
 from jaxact._src.sharding.sizes import Size
 

@@ -18,7 +18,8 @@ import jax
 from jax.extend import source_info_util
 from jax.sharding import AbstractMesh, Mesh, PartitionSpec, get_abstract_mesh
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
+from jaxact._src.compat.diversion import divert
 from jaxact._src.sharding.meshes import on_mesh
 from jaxact._src.sharding.source import Source, source_of
 
@@ -65,29 +66,26 @@ class Listener(Protocol):
 def intercepting(listener: Listener) -> Iterator[None]:
     with _LOCK, contextlib.ExitStack() as undo:
         undo.enter_context(_TRACE_KEY(object()))
-        _divert_constraints(listener, undo)
+        undo.callback(divert(jax.lax.with_sharding_constraint, _on_this_thread(listener.constraint)))
         _hook(undo, jax_internals.pjit, "_create_sharding_for_array", _on_abstract_mesh)
         _Validators(listener, undo)
         _ShardMaps(listener, undo)
         yield
 
 
-def _on_this_thread(hook: Stock, stock: Stock) -> Stock:
+def _on_this_thread(hook: Stock) -> Stock:
     thread = threading.get_ident()
 
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
+    def dispatch(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         return hook(stock, *args, **kwargs) if threading.get_ident() == thread else stock(*args, **kwargs)
 
     return dispatch
 
 
-def _replace(undo: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
-    undo.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)
-
-
 def _hook(undo: contextlib.ExitStack, module: types.ModuleType, name: str, hook: Stock) -> None:
-    _replace(undo, module, name, _on_this_thread(hook, getattr(module, name)))
+    stock = getattr(module, name)
+    undo.callback(setattr, module, name, stock)
+    setattr(module, name, functools.partial(_on_this_thread(hook), stock))
 
 
 def _calling_frame(*skipped_modules: str) -> types.FrameType:
@@ -95,18 +93,6 @@ def _calling_frame(*skipped_modules: str) -> types.FrameType:
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, *skipped_modules):
         frame = frame.f_back
     return frame
-
-
-def _divert_constraints(listener: Listener, undo: contextlib.ExitStack) -> None:
-    # The function's code is replaced, not its name: users import it under names of their own.
-    def forward(x: Any, shardings: Any, *, target: Stock) -> Any:
-        return target(x, shardings)
-
-    function: Any = jax.lax.with_sharding_constraint
-    stock = types.FunctionType(function.__code__, function.__globals__)
-    stock.__kwdefaults__ = function.__kwdefaults__
-    _replace(undo, function, "__kwdefaults__", {"target": _on_this_thread(listener.constraint, stock)})
-    _replace(undo, function, "__code__", forward.__code__)
 
 
 def _on_abstract_mesh(stock: Stock, mesh: Any, sharding: Any, *rest: Any) -> Any:

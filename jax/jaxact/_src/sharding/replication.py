@@ -15,7 +15,7 @@ from typing import Any
 from jax.extend.core import Jaxpr, Literal
 from jax.sharding import PartitionSpec
 
-from jaxact._src import jax_internals
+from jaxact._src.compat import jax_internals
 from jaxact._src.rewrite.walk import Block, Graph, Op, flatten
 from jaxact._src.sharding.problems import Kind, Problem, Severity, listed
 from jaxact._src.sharding.source import Source, source_of

@@ -12,10 +12,7 @@ from typing import Any
 
 from jax.extend import source_info_util
 
-from jaxact._src import jax_internals
-
-# These pass on specs that their caller wrote.
-_GO_BETWEENS = ("jaxact._src", "flax", "equinox")
+from jaxact._src.source.frames import Owner, frames_of, owner_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +31,7 @@ class Source:
 
 
 def source_of(info: source_info_util.SourceInfo) -> Source | None:
-    return _innermost((frame.file_name, frame.start_line) for frame in jax_internals.user_frames(info.traceback))
+    return _innermost((frame.file, frame.line) for frame in frames_of([info.traceback]))
 
 
 def current_source() -> Source | None:
@@ -55,7 +52,4 @@ def source_of_function(function: Any) -> Source | None:
 
 
 def _innermost(lines: Iterable[tuple[str, int]]) -> Source | None:
-    loaded = filter(None, map(sys.modules.get, _GO_BETWEENS))
-    folders = tuple(folder + os.sep for package in loaded for folder in package.__path__)
-    users = (Source(file, line) for file, line in lines if jax_internals.is_user_filename(file))
-    return next((source for source in users if not source.file.startswith(folders)), None)
+    return next((Source(file, line) for file, line in lines if owner_of(file) > Owner.FRAMEWORK), None)

@@ -1,0 +1,1 @@
+"""What jaxact assumes of JAX and XLA beyond their public interfaces."""

@@ -1,0 +1,109 @@
+"""What can be said of an operation from the program alone, without running it."""
+
+import linecache
+from collections.abc import Sequence
+from typing import Any
+
+from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.passes.codes import Event, EventKind
+from jaxact._src.errors.report.origin import Kind, Location, Origin, Source
+from jaxact._src.rewrite.builder import Atom, type_of
+from jaxact._src.rewrite.walk import Op
+from jaxact._src.source import provenance
+from jaxact._src.source.frames import Frame
+
+_DETAILS = ("broadcast_in_dim", "eq", "ge", "gt", "le", "le_to", "lt", "lt_to", "ne", "select_n")
+
+
+def origin_of(analysis: Analysis, event: Event, stack: Sequence[Frame] = ()) -> Origin:
+    """`stack` is that of the call."""
+    op = analysis.graph.ops[event.op_index]
+    hazard = analysis.hazards.get(op) if event.kind is EventKind.HAZARD else None
+    own, library = provenance.locate(provenance.stack_of(op, stack))
+    lines = list(dict.fromkeys(map(_location, own)))
+    kind: Kind = hazard.category if hazard else "nan"
+    derivative_of = _derivative_of(analysis, op)
+    return Origin(
+        kind=op.params["kind"] if op.name == operations.REPORT else kind,
+        operation=_name(op, hazard is not None, stack),
+        location=lines[0] if lines else None,
+        callers=tuple(lines[1:]),
+        library=library and _location(library),
+        message=op.params["message"] if op.name == operations.REPORT else None,
+        divides_by_zero=kind == "divide",
+        derivative_of=derivative_of if hazard else None,
+        operand_makers=tuple(_maker(analysis, atom) for atom in op.inputs),
+        backward="transpose" in provenance.transformations_of(op) or bool(hazard and derivative_of),
+        dtype=_dtype(op),
+    )
+
+
+def source_of(analysis: Analysis, op: Op, stack: Sequence[Frame]) -> Source:
+    facts = {"derivative_of": _derivative_of(analysis, op), "dtype": _dtype(op)}
+    return Source(_name(op, False, stack), location_of(op, stack), **facts)
+
+
+def location_of(op: Op | None, stack: Sequence[Frame]) -> Location | None:
+    own, _ = provenance.locate(provenance.stack_of(op, stack) if op else stack)
+    return _location(own[0]) if own else None
+
+
+def argument_name(debug_info: Any, position: int) -> str:
+    names = debug_info.arg_names
+    return f"argument {names[position]}" if names and position < len(names) else "an array that the function uses"
+
+
+def backward_outputs(analysis: Analysis) -> list[bool]:
+    """For each output, whether a backward pass had a part in it."""
+    backward: set[Any] = set()
+    for op in analysis.graph.main.ops:
+        # Literals cannot be hashed.
+        if "transpose" in provenance.transformations_of(op) or any(id(atom) in backward for atom in op.inputs):
+            backward.update(map(id, op.outputs))
+    return [id(atom) in backward for atom in analysis.graph.main.outputs]
+
+
+def has_where(analysis: Analysis) -> bool:
+    """Whether a `where` of the user's, or a branch that `vmap` made into one, is differentiated."""
+    for op in analysis.graph.ops:
+        if op.name == "select_n" and "jvp" in provenance.transformations_of(op):
+            stack = list(provenance.stack_of(op))
+            if provenance.algorithm(stack) == "where" or {"cond", "switch"} & {*provenance.jax_functions(stack)}:
+                return True
+    return False
+
+
+def _location(frame: Frame) -> Location:
+    return Location(frame.file, frame.line, frame.function, linecache.getline(frame.file, frame.line).strip())
+
+
+def _dtype(op: Op) -> str | None:
+    return next((type_of(var).dtype.name for var in op.outputs if operations.is_array(var)), None)
+
+
+def _maker(analysis: Analysis, atom: Atom) -> str | None:
+    while (op := analysis.graph.producer(atom)) and (
+        op.name in operations.COPIES_OF_A_SCALAR or op.name in operations.IDENTITIES
+    ):
+        atom = op.inputs[0]
+    return op.name if op else None
+
+
+def _name(op: Op, is_hazard: bool, stack: Sequence[Frame]) -> str:
+    """The primitive, or the function that the user called where the primitive is only a detail of it."""
+    if op.name in _DETAILS and (function := provenance.algorithm(provenance.stack_of(op, stack))):
+        return function
+    if op.name == operations.REPORT:
+        return "set_error_if"
+    return "one_hot" if is_hazard and op.name == "eq" else op.name.removeprefix("accurate_")
+
+
+def _derivative_of(analysis: Analysis, op: Op) -> str | None:
+    """The root whose derivative this division is: JAX gives both the same traceback."""
+    if op.name not in ("div", "integer_pow"):
+        return None
+    for root in filter(None, map(analysis.graph.producer, op.inputs)):
+        if root.name in ("sqrt", "rsqrt", "cbrt") and provenance.expression_of(root) == provenance.expression_of(op):
+            return root.name
+    return None

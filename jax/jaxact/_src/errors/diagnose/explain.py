@@ -1,0 +1,238 @@
+"""Finds out all that can be known of one fault, by asking replays of its call."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxact._src.compat import jax_internals
+from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.analysis.arrays import holds_nonfinite, to_host
+from jaxact._src.errors.analysis.hazards import Index
+from jaxact._src.errors.diagnose import describe, replays, search
+from jaxact._src.errors.diagnose.findings import Finding
+from jaxact._src.errors.diagnose.questions import Questions
+from jaxact._src.errors.passes import code_ops, codes, infinity
+from jaxact._src.errors.passes.capture import Captured
+from jaxact._src.errors.passes.codes import EventKind
+from jaxact._src.errors.report.origin import BadIndex, Iteration, Origin, Source
+from jaxact._src.rewrite.rebuild import manual_axes
+from jaxact._src.rewrite.walk import Op
+from jaxact._src.source import provenance
+
+
+def explain(finding: Finding) -> Origin:
+    """If a replay runs out of memory, the origin has what was known without it."""
+    suspect = finding.suspect
+    if suspect.certainty == "exact" and suspect.replay.record.can_replay:
+        try:
+            questions = Questions(finding)
+            return _Inquiry(finding, questions.code(), questions).origin()
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if not replays.is_out_of_memory(error):
+                raise
+    certainty = "unreplayed" if suspect.certainty == "exact" else suspect.certainty
+    return dataclasses.replace(_Inquiry(finding, suspect.code, None).origin(), certainty=certainty)
+
+
+class _Inquiry:
+    def __init__(self, finding: Finding, code: int, questions: Questions | None) -> None:
+        self.finding, self.code, self.questions = finding, code, questions
+        self.replay = finding.suspect.replay
+        self.record, self.function = self.replay.record, self.replay.record.function
+        self.analysis, self.graph = self.function.analysis, self.function.analysis.graph
+        self.event = self.record.event(code)
+        self.op = self.graph.ops[self.event.op_index]
+        self.hazard = self.analysis.hazards.get(self.op) if self.event.kind is EventKind.HAZARD else None
+
+    def origin(self) -> Origin:
+        suspect, effect, ended_as_nan = self.finding.suspect, self.finding.effect, self.finding.ended_as_nan
+        origin = describe.origin_of(self.analysis, self.event, self.record.stack)
+        facts: dict[str, Any] = {"backward": origin.backward or "transpose" in self.record.transformations}
+        if not self.function.is_operation:
+            facts |= {"function": self.function.name, "call": self.record.number}
+        if jax.process_count() > 1:
+            facts["process"] = jax.process_index()
+        swallowed_by = suspect.swallowed_by
+        if self.questions:
+            answer, own = self.questions.ask(code_ops.question(self.code))
+            facts |= self._values(codes.FOCUS_TOP - answer if answer >= codes.FOCUS else None)
+            if own.swallower is not None and own.swallower != self.op.index:
+                swallowed_by = self._source(self.graph.ops[own.swallower])
+        if effect:
+            effect = dataclasses.replace(
+                effect,
+                swallowed_by=None if ended_as_nan else swallowed_by,
+                inputs_finite=bool(self.questions) and not self.function.is_operation and self._inputs_finite(),
+                backward_only=effect.backward_only or suspect.went_backward,
+            )
+            facts["under_where"] = describe.has_where(self.analysis)
+        origin = dataclasses.replace(origin, effect=effect, **facts)
+        if imported := self.op.params.get("imported"):
+            return imported.origin(origin)
+        return _at_the_pole(self._with_kind(origin, ended_as_nan))
+
+    def _with_kind(self, origin: Origin, ended_as_nan: bool) -> Origin:
+        """A zero divisor counts as a NaN if that is what it made, or what it made of a gradient."""
+        if origin.kind != "divide" or not self.analysis.settings(self.op).nan:
+            return origin
+        zero_over_zero = origin.operands[:1] == (0,) and origin.operation == "div"
+        at_once = operations.can_be_nan(self.op.outputs[0]) and (zero_over_zero or origin.operation == "rem")
+        in_gradient = origin.backward or (origin.effect is not None and origin.effect.backward_only)
+        return dataclasses.replace(origin, kind="nan") if at_once or (ended_as_nan and in_gradient) else origin
+
+    def _values(self, flat_element: int | None) -> dict[str, Any]:
+        on_device = replays.capture(self.replay, self.event)
+        seen: Captured[np.ndarray] = on_device.like([to_host(array) for array in on_device.flat()])
+        if not seen.found:
+            return {}
+        if flat_element is None:
+            flat_element = int(np.argmax(seen.subject != seen.subject))
+        element = tuple(map(int, np.unravel_index(flat_element, seen.subject.shape)))
+        facts = {"iterations": self._iterations(seen), "operand_source": self._operand_source(element)}
+        facts |= self._device(on_device, seen, element) | self._cause(bool(seen.infinite))
+        if isinstance(self.hazard, Index):
+            position = element[:-1] if self.op.name != "eq" else _without(element[:-1], self.hazard.axes[0])
+            return facts | {"element": position, "index": self._bad_index(self.hazard, seen.subject, element)}
+        if self.op.name == operations.REPORT:
+            return facts | {"element": element, "operands": (seen.subject[element].item(),), "operand_source": None}
+        if not seen.values or self.op.name == "select_n":
+            return facts | {"element": element}
+        *operands, result = seen.values[: len(self.op.inputs) + 1]
+        element = (0,) * (result.ndim - len(element)) + element
+        values = [_number(np.broadcast_to(operand, result.shape)[element]) for operand in operands]
+        if self.hazard and self.op.name == "rem":
+            values[1] = type(values[1])(0)
+        if self.op.name == "integer_pow":
+            return facts | {"element": element, "operation": "pow", "operands": (*values, self.op.params["y"])}
+        if all(map(np.isfinite, values)):  # The infinity is in another element.
+            facts.pop("infinity_source", None)
+        return facts | {"element": element, "operands": tuple(values)}
+
+    def _cause(self, has_infinite_operand: bool) -> dict[str, Source]:
+        """The argument that held the NaN already, or the infinity that it was made from."""
+        if self.event.kind is not EventKind.NAN or self.questions is None:
+            return {}
+        if self.questions.may_come_from_an_input():
+            answer, _ = self.questions.ask(code_ops.question(self.code, about_cause=True))
+            if answer >= codes.FOCUS:
+                return {"nan_source": self._argument(answer - codes.FOCUS - codes.NAN_INPUT)}
+        found = (replays.first_infinity(self.replay, self.event, window) for window in self._windows_before())
+        code = next(code for code in found if code != infinity.BEFORE_THE_WINDOW) if has_infinite_operand else 0
+        if code > codes.FAULT_TOP:
+            position = codes.INHERITED_TOP - code
+            return {"infinity_source": self.record.infinities.get(position) or self._argument(position)}
+        return {"infinity_source": self._source(self.graph.ops[self.record.event(code).op_index])} if code else {}
+
+    def _windows_before(self) -> Iterator[frozenset[Op]]:
+        """More and more of the operations that lead up to the faulty one, and at last the whole program."""
+        ops, end, size = self.graph.ops, self.op.index, search.SMALLEST_WINDOW
+        while len(ops) > 2 * size:
+            yield frozenset(ops[max(end - size, 0) : end])
+            if size >= end:
+                break
+            size *= 6
+        yield frozenset(ops)
+
+    def _argument(self, position: int) -> Source:
+        name = self.record.names.get(position)
+        if name or not self.function.is_operation:
+            return Source(argument=name or describe.argument_name(self.function.debug_info, position))
+        return Source(argument="an operand")
+
+    def _source(self, op: Op) -> Source:
+        return describe.source_of(self.analysis, op, self.record.stack)
+
+    def _operand_source(self, element: tuple[int, ...]) -> Source | None:
+        """Where the operand at fault was computed, if not on the same line."""
+        atom: Any
+        if isinstance(self.hazard, Index):
+            atom = self.hazard.parts[element[-1] * self.hazard.stacked]
+        else:
+            atom = (
+                self.hazard.value
+                if self.hazard
+                else next((x for x in self.op.inputs if not isinstance(x, Literal)), None)
+            )
+        here = describe.location_of(self.op, self.record.stack)
+        while atom is not None and (maker := self.graph.producer(atom)):
+            if maker.bodies:
+                return None
+            if maker.name not in operations.IDENTITIES and (source := self._source(maker)).location != here:
+                return source
+            variables = [x for x in operations.moved_operands(maker) or () if not isinstance(x, Literal)]
+            by_axis = isinstance(self.hazard, Index) and maker.name == "concatenate" and len(variables) > element[-1]
+            atom = variables[element[-1] if by_axis else 0] if variables else None
+        position = next((i for i, var in enumerate(self.graph.main.inputs) if var is atom), None)
+        return None if position is None or self.function.is_operation else self._argument(position)
+
+    def _bad_index(self, index: Index, values: np.ndarray, element: tuple[int, ...]) -> BadIndex:
+        which = element[-1]
+        value, size = int(values[element]), index.sizes[which]
+        if value < 0 and self._wraps_negatives(index.parts[which * index.stacked]):
+            value -= size
+        return BadIndex(*map(int, (value, index.axes[which], size, index.windows[which])))
+
+    def _wraps_negatives(self, atom: Any) -> bool:
+        """Whether JAX added the axis's size to a negative index. It does, unless the graph shows otherwise."""
+        while maker := self.graph.producer(atom):
+            moved = operations.moved_operands(maker) or (maker.inputs if maker.name == "convert_element_type" else ())
+            if maker.name == "select_n" or maker.bodies or not moved:
+                return maker.name in ("select_n", "max", "min", "clamp") or bool(maker.bodies)
+            atom = moved[0]
+        return self.function.is_operation or not any(atom is var for var in self.graph.main.inputs)
+
+    def _iterations(self, seen: Captured[np.ndarray]) -> tuple[Iteration, ...]:
+        loops = [op for op in self.op.parents() if op.is_loop]
+        return tuple(self._iteration(loop, int(count)) for loop, count in zip(loops, seen.counts))
+
+    def _iteration(self, loop: Op, count: int) -> Iteration:
+        length = loop.params.get("length")
+        written = provenance.jax_functions(provenance.stack_of(loop, self.record.stack))
+        name = next((n for n in ("fori_loop", "map") if n in written), "scan" if loop.name == "scan" else "while_loop")
+        return Iteration(
+            name, length - 1 - count if length and loop.params["reverse"] else count, length and int(length)
+        )
+
+    def _device(self, arrays: Captured[Any], seen: Captured[np.ndarray], element: tuple[int, ...]) -> dict[str, Any]:
+        sharding = arrays.subject.sharding
+        if mapped := [op for op in self.op.parents() if op.name == "shard_map"]:
+            mesh, axes = mapped[0].params["mesh"], manual_axes(mapped[0])
+            place = dict(zip(axes, np.unravel_index(int(seen.shard), [mesh.shape[axis] for axis in axes])))
+            flat = np.ravel_multi_index([place.get(axis, 0) for axis in mesh.axis_names], mesh.axis_sizes)
+            device = jax_internals.devices_in_order(sharding)[int(flat)]
+        elif sharding.is_fully_replicated:
+            return {}
+        else:
+            holders = sharding.devices_indices_map(seen.subject.shape).items()
+            extents = seen.subject.shape
+            device = next(d for d, cut in holders if all(i in range(n)[s] for i, n, s in zip(element, extents, cut)))
+        return {"device": str(device), "process": device.process_index if jax.process_count() > 1 else None}
+
+    def _inputs_finite(self) -> bool:
+        inputs = [arg for arg, var in zip(self.record.args or (), self.graph.main.inputs) if operations.can_be_nan(var)]
+        return bool(inputs) and not any(map(holds_nonfinite, inputs))
+
+
+def _at_the_pole(origin: Origin) -> Origin:
+    """A gradient that is infinite becomes a NaN on whichever line next multiplies it by zero. The first is at fault."""
+    source = origin.infinity_source
+    if not (origin.backward and source and source.operation in operations.POLES and source.location):
+        return origin
+    if source.location == origin.location:
+        return origin
+    return dataclasses.replace(origin, location=source.location, library=None, callers=(), surfaced_at=origin.location)
+
+
+def _number(value: Any) -> Any:
+    """The Python number with the fewest digits that is the same in the value's own type."""
+    number = value.item()
+    return float(str(value)) if isinstance(number, float) and math.isfinite(number) else number
+
+
+def _without(element: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return element[:axis] + element[axis + 1 :]

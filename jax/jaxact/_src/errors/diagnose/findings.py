@@ -1,0 +1,187 @@
+"""Decides what a recorded call did wrong: it has findings, or outputs that may yet be discarded, or nothing."""
+
+import bisect
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+import jax
+
+from jaxact._src.errors.analysis import nan_flow, operations
+from jaxact._src.errors.analysis.hazards import Divisor
+from jaxact._src.errors.diagnose import describe, replays, search
+from jaxact._src.errors.diagnose.record import Record, Replay, Spoilt, Suspect
+from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes.codes import EventKind
+from jaxact._src.errors.report.origin import Certainty, Effect
+from jaxact._src.rewrite.flow import Flow
+
+_MOST_SUSPECTS = 16  # In one array; the elements of any more are put down to the earliest.
+_LONGEST_HISTORY, _LARGEST_HISTORY = 64, 1 << 28  # Calls, and bytes of their arguments.
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """A fault that mattered. `seen_in` is the replay that showed so, and the output if it alone did."""
+
+    suspect: Suspect
+    effect: Effect | None
+    ended_as_nan: bool = False
+    seen_in: tuple[Replay, int | None] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    findings: tuple[Finding, ...] = ()  # The earliest first.
+    spoilt: Mapping[int, Spoilt] = dataclasses.field(default_factory=dict)  # By the position of an output.
+
+
+def diagnose(record: Record) -> Diagnosis:
+    if not record.can_replay:
+        return _without_a_replay(record, "unreplayed")
+    try:
+        outcome = search.search(record)
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not replays.is_out_of_memory(error):
+            raise
+        return _without_a_replay(record, "unreplayed")
+    reading = _Reading(record, outcome)
+    if findings := reading.findings():
+        return Diagnosis(findings)
+    if _flag_is_unexplained(record, outcome):
+        return _without_a_replay(record, "unreproduced")
+    return Diagnosis(spoilt=dict(reading.spoilt_outputs()))
+
+
+def finding_in(spoilt: Spoilt, effect: Effect | None) -> Finding:
+    """The earliest fault in an array that has come to matter."""
+    return Finding(_suspect_with(spoilt.top, spoilt.suspects), effect, spoilt.is_nan, spoilt.source)
+
+
+def _suspect_with(serial: int, suspects: Mapping[int, Suspect]) -> Suspect:
+    return suspects.get(serial) or suspects[max(suspects)]
+
+
+def _without_a_replay(record: Record, certainty: Certainty) -> Diagnosis:
+    """Whatever was spoilt is taken to have mattered."""
+    findings = [finding_in(spoilt, None) for spoilt in record.inherited.values() if spoilt.is_fault]
+    if event := record.flagged:
+        code = codes.FAULT_TOP - codes.site_tick(event.op_index, event.kind)
+        findings.append(Finding(Suspect(Replay(record), code, certainty), None))
+    return Diagnosis(tuple(findings))
+
+
+def _flag_is_unexplained(record: Record, outcome: search.Outcome) -> bool:
+    event, analysis = record.flagged, record.function.analysis
+    if event is None or outcome.summary.recurred:
+        return False
+    # Outside a jitted function, a flag may stand for a scalar operand, or for any infinite quotient.
+    is_definite = event.op_index > 0 and not isinstance(analysis.hazards.get(record.ops[event.op_index]), Divisor)
+    return analysis.final or is_definite
+
+
+class _Reading:
+    def __init__(self, record: Record, outcome: search.Outcome) -> None:
+        self.record, self.outcome, self.summary = record, outcome, outcome.summary
+        self.function, self.analysis = record.function, record.function.analysis
+        self.outputs = self.analysis.graph.main.outputs
+        earlier = (pair for spoilt in record.inherited.values() for pair in spoilt.suspects.items())
+        self.suspects = dict(sorted(earlier, key=lambda pair: (pair[0], pair[1].code)))
+        # A replay on stand-ins says nothing of the call's own faults.
+        self.least = codes.FAULT_TOP + 1 if record.has_stand_ins else codes.FAULT
+
+    def findings(self) -> tuple[Finding, ...]:
+        # What is written to a Ref is final too, since a Ref cannot be marked.
+        final = range(0 if self.analysis.final else self.function.output_count, len(self.outputs))
+        found = {self.summary.sunk, self.summary.surfaces, *(self.summary.tops[position] for position in final)}
+        return tuple(self._finding(code, final) for code in sorted(found, reverse=True) if code >= self.least)
+
+    def _finding(self, code: int, final: range) -> Finding:
+        if code == self.summary.sunk:
+            effect, is_nan = self._sink_effect(), True
+        else:
+            reached = {position for position in final if self.summary.tops[position] == code}
+            nans = self._outputs_with_its_nan(code) if code == self.summary.surfaces else set()
+            first = min(reached | nans, key=self._when_computed)
+            effect, is_nan = self._output_effect(first, nans), first in nans or self.summary.nan_tops[first] == code
+        seen_in = self.outcome.replay, None
+        if code <= codes.FAULT_TOP:
+            return Finding(Suspect(self.outcome.replay, code), effect, is_nan, seen_in)
+        inherited = self.record.inherited
+        position = next((i for i, spoilt in inherited.items() if code in spoilt.suspects), next(iter(inherited)))
+        if effect and not self.function.is_operation:
+            name = describe.argument_name(self.function.debug_info, position)
+            effect = dataclasses.replace(effect, argument=name, function=self.function.name)
+        return Finding(self._passed_on(_suspect_with(code, self.suspects)), effect, is_nan, seen_in)
+
+    def _when_computed(self, position: int) -> tuple[int, int]:
+        maker = self.analysis.graph.producer(self.outputs[position])
+        return maker.index if maker else -1, position
+
+    def _outputs_with_its_nan(self, code: int) -> set[int]:
+        """Beyond the window: those of the forward pass that hold a NaN, and the first that is sure to."""
+        values = self.record.ops[self.summary.surfacer].outputs
+        order = sorted(range(len(self.outputs)), key=self._when_computed)
+
+        def is_reached(count: int) -> bool:
+            outputs = (self.outputs[position] for position in order[: count + 1])
+            return not nan_flow.sure_to_surface(self.analysis, outputs).isdisjoint(values)
+
+        first = order[bisect.bisect_left(range(len(order) - 1), True, key=is_reached)]
+        start = self.record.ops[self.record.event(code).op_index].outputs if code <= codes.FAULT_TOP else values
+        downstream = set(map(id, Flow(self.analysis.graph).downstream(start)))
+        return {first, *(position for position in self.outcome.nan_outputs if id(self.outputs[position]) in downstream)}
+
+    def _output_effect(self, position: int, also_spoilt: set[int]) -> Effect:
+        if position >= self.function.output_count:
+            return Effect("output", "Ref")
+        paths, backward = self.function.debug_info.result_paths, describe.backward_outputs(self.analysis)
+        spoilt = also_spoilt.union(i for i, top in enumerate(self.summary.tops) if top >= codes.FAULT)
+        name = paths[position] if paths and paths[position] != "result" else ""
+        return Effect("output", name, backward_only=all(backward[i] for i in spoilt))
+
+    def _sink_effect(self) -> Effect | None:
+        op = self.record.ops[self.summary.sink]
+        if op.name == operations.BOUNDARY:
+            return Effect("output", function=op.params["function"])
+        if operations.is_sink(op):
+            return Effect("callback", op.name, location=describe.location_of(op, self.record.stack))
+        return None if op.name == operations.REPORT else Effect("strict")
+
+    def _passed_on(self, suspect: Suspect) -> Suspect:
+        """An earlier call's fault, with what this call did to it."""
+        event, swallowed_by = self.record.flagged, suspect.swallowed_by
+        if swallowed_by is None and event and event.kind is EventKind.NAN and self.record.ops:
+            op = self.record.ops[event.op_index]
+            if self.analysis.swallowed_operands(op):
+                swallowed_by = describe.source_of(self.analysis, op, self.record.stack)
+        return dataclasses.replace(
+            suspect,
+            swallowed_by=swallowed_by,
+            went_backward=suspect.went_backward or "transpose" in self.record.transformations,
+        )
+
+    def spoilt_outputs(self) -> Iterator[tuple[int, Spoilt]]:
+        record, marks = self.record, self.outcome.marks
+        earlier = {serial: self._passed_on(suspect) for serial, suspect in [*self.suspects.items()][-_MOST_SUSPECTS:]}
+        length = 1 + max((spoilt.history_length for spoilt in record.inherited.values()), default=0)
+        size = sum(map(operations.bytes_of, self.analysis.graph.main.inputs))
+        size += max((spoilt.history_bytes for spoilt in record.inherited.values()), default=0)
+        is_kept = not record.inherited or (length <= _LONGEST_HISTORY and size <= _LARGEST_HISTORY)
+
+        for position, top in enumerate(self.summary.tops[: self.function.output_count]):
+            entry = marks[position] if marks else None
+            if top in (codes.LITERAL, codes.EXCUSED):
+                yield position, Spoilt(top, entry)
+            elif top >= self.least:
+                is_own, is_nan = top <= codes.FAULT_TOP, self.summary.nan_tops[position] == top
+                own = self._own_suspect(top) if is_own or record.flagged else {}
+                source = (self.outcome.replay, position) if is_kept else None
+                history = (length, size) if is_kept else (0, 0)
+                yield position, Spoilt(record.serial if is_own else top, entry, is_nan, earlier | own, source, *history)
+
+    def _own_suspect(self, top: int) -> dict[int, Suspect]:
+        """An earlier fault hides the call's own in the summary, which the flag then stands for."""
+        event = self.record.flagged
+        if top > codes.FAULT_TOP and event:
+            top = codes.FAULT_TOP - codes.site_tick(event.op_index, event.kind)
+        return {self.record.serial: Suspect(self.outcome.replay, top)}

@@ -1,0 +1,55 @@
+"""Asks about one fault, along the calls from where it began to where it mattered.
+
+In eager code those are several. The answer then counts only the elements that none of them discarded.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxact._src.errors.diagnose import replays
+from jaxact._src.errors.diagnose.findings import Finding
+from jaxact._src.errors.diagnose.record import Replay
+from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes.taint import Summary
+
+
+class Questions:
+    def __init__(self, finding: Finding) -> None:
+        self._first, self._code = finding.suspect.replay, finding.suspect.code
+        self._last, self._output = finding.seen_in or (self._first, None)
+        self._path = _path(self._first, self._last, {})
+        if not self._path:
+            self._last, self._output, self._path = self._first, None, [self._first]
+
+    def code(self) -> int:
+        """The code of the earliest event in the first call that mattered in the last."""
+        if self._first is self._last and self._output is None:
+            return self._code
+        answer, _ = self.ask(None, serial=0)
+        own = answer - codes.FOCUS if answer >= codes.FOCUS else answer
+        return own if codes.FAULT <= own <= codes.FAULT_TOP else self._code
+
+    def may_come_from_an_input(self) -> bool:
+        return self._first.extent.nan_inputs != () or bool(self._first.record.function.analysis.graph.main.constants)
+
+    def ask(self, question: np.ndarray | None, *, serial: int | None = None) -> tuple[int, Summary]:
+        """The largest code that mattered, and the summary of the first call."""
+        first, marks = replays.taint(self._first, question, serial=serial)
+        last, answers = first, {self._first: marks}
+        for replay in self._path[1:]:
+            sources = ((position, spoilt.source) for position, spoilt in replay.record.inherited.items())
+            given: dict[int, Any] = {i: answers[s[0]][s[1]] for i, s in sources if s and s[0] in answers}
+            last, answers[replay] = replays.taint(replay, given=given)
+        return last.worst if self._output is None else last.tops[self._output], first
+
+
+def _path(first: Replay, last: Replay, known: dict[Replay, list[Replay]]) -> list[Replay]:
+    """The replays that lead from one to another, in order; none if those are no longer known."""
+    if last is first:
+        return [first]
+    if last not in known:
+        sources = (spoilt.source[0] for spoilt in last.record.inherited.values() if spoilt.source)
+        earlier = [*dict.fromkeys(replay for source in sources for replay in _path(first, source, known))]
+        known[last] = [*earlier, last] if earlier and last.record.can_replay else []
+    return known[last]

@@ -1,0 +1,107 @@
+"""What diagnosis is given: one call, as plain values. A record holds no Python function of the user's, and no frame."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxact._src.compat.host_copies import Copies
+from jaxact._src.compat.jax_files import Provenance
+from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.analysis.arrays import is_deleted
+from jaxact._src.errors.passes import codes, screen
+from jaxact._src.errors.passes.codes import Event
+from jaxact._src.errors.passes.taint import Extent
+from jaxact._src.errors.report.origin import Certainty, Source
+from jaxact._src.rewrite.walk import Op
+from jaxact._src.source import provenance
+from jaxact._src.source.frames import Frame
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Function:
+    """A jitted function, or one eager operation. The final values of its Refs follow its own outputs."""
+
+    name: str
+    analysis: Analysis
+    jit_params: Mapping[str, Any]
+    debug_info: Any
+    output_count: int
+    is_operation: bool
+    x64: bool
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Record:
+    function: Function
+    number: int  # Among the calls of that function.
+    serial: int  # The code that its faults have in later calls.
+    flag: int
+    args: Sequence[Any] | None  # None if they were lost.
+    callback_results: Copies
+    stack: tuple[Frame, ...]
+    transformations: frozenset[str]
+    # These are by the position of an argument.
+    inherited: Mapping[int, "Spoilt"]
+    infinities: Mapping[int, Source]
+    names: Mapping[int, str]  # In the `checked` function that made the call.
+    # The call's own flag was clear, so it saved nothing: its results stand in for the arguments that it overwrote.
+    has_stand_ins: bool = False
+
+    @property
+    def can_replay(self) -> bool:
+        return self.args is not None and not any(map(is_deleted, self.args))
+
+    @property
+    def ops(self) -> Sequence[Op]:
+        return self.function.analysis.graph.ops
+
+    @property
+    def flagged(self) -> Event | None:
+        return screen.flagged_event(self.flag, len(self.ops))
+
+    @functools.cached_property
+    def caller(self) -> Provenance:
+        return provenance.provenance(self.stack)
+
+    def event(self, code: int) -> Event:
+        return Event.of(code, len(self.ops))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Replay:
+    """How a record is run again."""
+
+    record: Record
+    extent: Extent = dataclasses.field(default_factory=Extent)
+    optimize: bool = True  # Without, XLA compiles sooner, and the program is slower and may round differently.
+    clock_start: int = 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Suspect:
+    """An event in a call, and what later calls did with the value that it spoilt."""
+
+    replay: Replay
+    code: int
+    certainty: Certainty = "exact"
+    swallowed_by: Source | None = None
+    went_backward: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spoilt:
+    """An output that holds faults which a later call may yet discard, or NaNs that are no fault."""
+
+    top: int  # Its largest code.
+    codes: Any = None  # An array of its shape; None if each of its NaNs has the code `top`.
+    is_nan: bool = True  # Where the code is `top`.
+    suspects: Mapping[int, Suspect] = dataclasses.field(default_factory=dict)  # By serial.
+    # The replay that gave the codes, and which output they were. A long history is not kept.
+    source: tuple[Replay, int] | None = None
+    history_length: int = 0
+    history_bytes: float = 0
+
+    @property
+    def is_fault(self) -> bool:
+        return self.top >= codes.FAULT

@@ -1,0 +1,164 @@
+"""Puts the checks between JAX and XLA.
+
+Every computation, eager or jitted, goes through one function of JAX's the first time. There the checked program
+takes the place of the user's. JAX's C++ fast path then gets the checked executable, and a result type whose
+`unflatten` takes the flag off again, so that a healthy call costs one short Python function.
+"""
+
+import atexit
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxact._src.compat import jax_internals
+from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_registry
+from jaxact._src.errors.analysis import settings
+from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards
+from jaxact._src.errors.runtime import donors, pending, shutdown
+from jaxact._src.errors.runtime.call import PythonCall
+from jaxact._src.errors.runtime.eager_taint import infinities, marks
+from jaxact._src.errors.runtime.program import Program, program_for
+from jaxact._src.errors.runtime.state import local
+
+_installing = threading.Lock()
+_installed = False
+
+
+class _Handoff(threading.local):
+    python: PythonCall | None = None  # From the function that knows the Python call to the one that runs it.
+
+
+_handoff = _Handoff()
+
+
+def install() -> None:
+    """Hooks into JAX, once. Programs that ask for no checks run as they did."""
+    global _installed
+    with _installing:
+        if not _installed:
+            for place, wrapper in (_WRAPPERS | host.WRAPPERS | ahead_of_time.WRAPPERS).items():
+                jax_internals.wrap(place, wrapper)
+            index_modes.install()
+            vmap_guards.install()
+            jax_internals.record_own_tracebacks()
+            atexit.register(shutdown.report_uncollected)
+            _installed = True
+
+
+# The first call
+
+
+@dataclasses.dataclass(frozen=True)
+class _Executable:
+    """Goes where JAX expects an executable, and comes back when it prepares the fast path."""
+
+    executable: Any
+    route: "_Route"
+    extras: Sequence[Any]
+
+
+def _knowing_the_call(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def call_from_python(params: Any, flat: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if not jax_internals.outside_transformations():
+            return stock(params, flat, function, args, kwargs)
+        leaves, tree = tracing_registry.flatten((args, kwargs))
+        _handoff.python = function, tree, leaves
+        try:
+            return stock(params, flat, function, args, kwargs)
+        finally:
+            _handoff.python = None
+
+    return call_from_python
+
+
+def _checking(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def run_jaxpr(*args: Any, **params: Any) -> Any:
+        python, _handoff.python, donor_count = _handoff.python, None, len(donors.types)
+        if local.state.judging:
+            results, _, *rest = stock(*args, **params)
+            return results, None, *rest  # With no executable, JAX's fast path does not learn the unchecked program.
+        program = program_for(params, jax_internals.argument_types(args), direct=python is not None)
+        if len(donors.types) > donor_count:
+            pending.before_losing(None)
+        if program is None:
+            return stock(*args, **params)
+        results, executable, *rest = stock(*args, **program.params)
+        outputs, extras = results[: program.function.output_count], results[program.function.output_count :]
+        pending.submit(program, args, outputs, next(iter(extras), None), python)
+        has_static = python is not None and len(python[2]) != len(args)
+        return outputs, _Executable(executable, _Route(program, has_static), extras), *rest
+
+    return run_jaxpr
+
+
+def _with_the_flag(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def prepare_fast_path(executable: Any, tree: Any, args: Any, outputs: Any, *rest: Any) -> Any:
+        if not isinstance(executable, _Executable):
+            return stock(executable, tree, args, outputs, *rest)
+        results = (tree.unflatten(outputs), *executable.extras)
+        leaves, whole = tracing_registry.flatten(results)
+        data = stock(executable.executable, whole, args, leaves, *rest)
+        _, hooked = jax_internals.dispatch_registry.flatten(_Results(executable.route, results))
+        return data and data._replace(out_pytree_def=hooked)
+
+    return prepare_fast_path
+
+
+# Later calls
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class _Route:
+    program: Program
+    has_static: bool
+
+    def arrive(self, results: Sequence[Any]) -> Any:
+        """Gives JAX the function's own outputs. Unless all is clear already, `finish` is called next."""
+        state, program = local.state, self.program
+        if marks or state.pending or program.precise or program.successor:
+            is_clear = False
+        elif len(results) == 1:  # With no flag it only moves values, but those may be infinities.
+            is_clear = not infinities
+        else:
+            is_clear = (state.ledger.waits or results[1].is_ready()) and not read_bits(results[1])
+        if is_clear:
+            next(program.call_numbers)
+        else:
+            hook: list[Any] = []
+            status = results[1] if len(results) > 1 else None
+            hook.append(post_hook.swap_local(functools.partial(self.finish, hook, status)))
+        return results[0]
+
+    def finish(self, hook: list[Any], status: Any, jitted: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+        """JAX's hook after a call is the only one that is told the arguments."""
+        post_hook.set_local(hook[0])
+        if local.state.judging:
+            return
+        leaves, tree = tracing_registry.flatten((args, kwargs))
+        function = jax_internals.python_function(jitted)
+        flat = jax_internals.dynamic_arguments(jitted, args, kwargs) if self.has_static and function else leaves
+        python = (function, tree, leaves) if function else None
+        pending.submit(self.program, flat, tracing_registry.flatten(outputs)[0], status, python)
+        if self.program.successor:
+            jax_internals.forget_executables(jitted)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Results:
+    route: _Route
+    results: Sequence[Any]
+
+
+jax.tree_util.register_pytree_node(_Results, lambda node: (node.results, node.route), _Route.arrive)
+
+
+_WRAPPERS: dict[str, Callable[[Any], Any]] = {
+    "call from Python": _knowing_the_call,
+    "run a jaxpr": _checking,
+    "prepare the fast path": _with_the_flag,
+    "write metadata": settings.hidden_from_xla,
+}

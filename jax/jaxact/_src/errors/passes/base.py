@@ -1,0 +1,111 @@
+"""What every rewrite of an analysed program does about side effects."""
+
+import enum
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.core import ShapedArray
+
+from jaxact._src.compat import host_copies
+from jaxact._src.compat.host_copies import Copies
+from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.passes import codes, portable
+from jaxact._src.rewrite.builder import Atom, bare_var, type_of
+from jaxact._src.rewrite.rebuild import Rewriter, manual_axes
+from jaxact._src.rewrite.walk import Op
+
+TICKET, _CALLBACKS = "ticket", "callbacks"
+
+_loans = itertools.count(1)
+_lent: dict[int, Copies] = {}
+
+
+class Effects(enum.Enum):
+    HAPPEN = enum.auto()
+    ARE_RECORDED = enum.auto()  # They happen, and their results are filed under the register `TICKET`.
+    ARE_RECALLED = enum.auto()  # They do not, and their results are those that `lending` has the number of.
+
+
+class Pass(Rewriter):
+    """Reports and boundaries are for the pass to read, and do not reach XLA."""
+
+    shadow_dtype = codes.DTYPE
+    per_device = (TICKET,)
+
+    def __init__(self, analysis: Analysis, effects: Effects) -> None:
+        super().__init__(analysis.graph)
+        self.analysis = analysis
+        self._effects = effects
+        self.loan = bare_var((), codes.DTYPE)  # An input of every replay.
+        ticket = self.loan if effects is Effects.ARE_RECALLED else codes.constant(0)
+        self.registers |= {TICKET: ticket, _CALLBACKS: codes.constant(0)}
+
+    def keep(self, op: Op) -> None:
+        if op.name == operations.BOUNDARY:
+            self.builder.add(op.eqn.replace(op.inputs, op.outputs, lax.copy_p, {}))
+        elif self._effects is Effects.ARE_RECALLED and not operations.can_repeat(op):
+            self._recall(op)
+        elif op.name != operations.REPORT and (op.outputs or self._effects is not Effects.ARE_RECALLED):
+            super().keep(op)
+            if self._effects is Effects.ARE_RECORDED and not operations.can_repeat(op):
+                results = filter(operations.is_array, op.outputs)
+                self.registers[TICKET] = self.builder.emit(_record, self.registers[TICKET], *self._key(op), *results)
+
+    def _recall(self, op: Op) -> None:
+        arrays = list(filter(operations.is_array, op.outputs))
+        types = tuple((type_of(var).shape, type_of(var).dtype) for var in arrays)
+        recalled = dict(zip(arrays, self.builder.emit(_recall, self.registers[TICKET], *self._key(op), types=types)))
+        for var in op.outputs:
+            if var in recalled:
+                self.builder.add(op.eqn.replace([recalled[var]], [var], lax.copy_p, {}, frozenset()))
+            else:
+                self.builder.add(op.eqn.replace([], [var], lax.create_token_p, {}, frozenset()))
+
+    def _key(self, op: Op) -> tuple[Atom, Atom]:
+        """Counts a callback, from 1, and numbers the device that makes it."""
+        count = self.registers[_CALLBACKS] = self.builder.emit(lax.add, self.registers[_CALLBACKS], codes.constant(1))
+        device: Atom = codes.constant(0)
+        for mapped in (parent for parent in op.parents() if parent.name == "shard_map"):
+            for axis in manual_axes(mapped):
+                [index] = self.builder.bind(lax.axis_index_p, [], [ShapedArray((), np.int32)], axis_name=axis)
+                device = self.builder.emit(_with_digit, device, index, base=mapped.params["mesh"].shape[axis])
+        return count, device
+
+
+@contextmanager
+def lending(results: Copies) -> Iterator[np.ndarray]:
+    """Makes the recorded results of callbacks available to replays, under the number that it gives."""
+    number = next(_loans) % codes.FAULT
+    _lent[number] = results
+    try:
+        yield np.asarray(number, codes.DTYPE)
+    finally:
+        del _lent[number]
+
+
+def _with_digit(number: Array, digit: Array, *, base: int) -> Array:
+    return number * np.uint32(base) + digit.astype(codes.DTYPE)
+
+
+def _record(ticket: Array, count: Array, device: Array, *results: Array) -> Array:
+    return host_copies.copy_to_host(ticket, (count, device), [portable.encode(result) for result in results])
+
+
+def _recall(loan: Array, count: Array, device: Array, *, types: tuple[Any, ...]) -> list[Array]:
+    stored = [portable.encoded_type(shape, dtype) for shape, dtype in types]
+
+    def look_up(key: Any) -> Sequence[np.ndarray]:
+        number, count, device = key.tolist()
+        # A replay that takes another path than its call finds nothing, and will not repeat the fault either.
+        copies = _lent[number].get((count, device)) or [None] * len(stored)
+        return [np.zeros(s.shape, s.dtype) if c is None else portable.view(c, s) for c, s in zip(copies, stored)]
+
+    results = jax.pure_callback(look_up, stored, jnp.stack([loan, count, device]))
+    return [portable.decode(result, dtype) for result, (_, dtype) in zip(results, types)]

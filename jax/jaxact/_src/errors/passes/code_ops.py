@@ -1,0 +1,164 @@
+"""The arithmetic on codes (see `codes`) that the passes add to a program.
+
+A replay adds some of this to every operation, and XLA's compile time grows faster than the program. So it is
+written in as few `lax` operations as will do.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxact._src.errors.passes import codes
+
+_ABOUT_CAUSE = codes.FOCUS
+_CLEAR = np.uint32(0)
+
+
+def question(code: int = 0, *, about_cause: bool = False) -> np.ndarray:
+    """Asks a replay which element of the fault with this code mattered, or which input held its NaN already."""
+    return np.asarray(code + _ABOUT_CAUSE * about_cause, codes.DTYPE)
+
+
+def is_nan(x: Array) -> Array:
+    return lax.ne(x, x)
+
+
+def is_finite(x: Array) -> Array:
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        return lax.bitwise_and(lax.is_finite(lax.real(x)), lax.is_finite(lax.imag(x)))
+    return lax.is_finite(x) if jnp.issubdtype(x.dtype, jnp.floating) else lax.full(x.shape, True)
+
+
+def _choose(*parts: Any) -> Array:
+    shape = lax.broadcast_shapes(*map(np.shape, parts))
+    return lax.select(*(jnp.broadcast_to(part, shape) for part in parts))
+
+
+def cleared(condition: Array, entry: Array) -> Array:
+    return _choose(condition, _CLEAR, entry)
+
+
+def without_nans(entry: Array, value: Array) -> Array:
+    return cleared(is_nan(value), entry)
+
+
+def unless_zero(bad: Array, zero: Array, *, window: tuple[int, ...]) -> Array:
+    """The bad indices of a scatter that adds something, given which of its windows are `zero`."""
+    return lax.bitwise_and(bad, lax.bitwise_not(lax.reduce_and(zero, window))[..., None])
+
+
+def _code_or_element(shape: tuple[Any, ...], code: Array, asked: Array | None) -> Array:
+    everywhere = lax.broadcast(code, shape)
+    if asked is None:
+        return everywhere
+    element = lax.bitwise_not(lax.reshape(lax.iota(codes.DTYPE, everywhere.size), shape))
+    return lax.select(lax.eq(asked, code), element, everywhere)
+
+
+def where(bad: Array, code: Array, asked: Array | None = None) -> Array:
+    return _choose(lax.convert_element_type(bad, np.bool_), _code_or_element(bad.shape, code, asked), _CLEAR)
+
+
+def where_nan(value: Array, code: Array) -> Array:
+    return where(is_nan(value), code)
+
+
+def where_not_finite(value: Array, code: Array) -> Array:
+    return where(lax.bitwise_not(is_finite(value)), code)
+
+
+def with_new_nans(entry: Array | None, value: Array, code: Array, asked: Array | None) -> Array:
+    """A NaN that came from an operand keeps its code, which is earlier and so larger."""
+    if entry is None:
+        return where(is_nan(value), code, asked)
+    if asked is None:
+        return lax.max(entry, where_nan(value, code))
+    return _choose(lax.eq(entry, _CLEAR), where(is_nan(value), code, asked), entry)
+
+
+def with_all_nans(
+    entry: Array | None, value: Array | None, code: Array, asked: Array | None, *, tolerated: int, computes: bool
+) -> tuple[Array, Array]:
+    """The codes of a result, and those of the NaNs that it made. A NaN gets the code `tolerated`, if that is set."""
+    shape = next(x.shape for x in (value, entry) if x is not None)
+    entry = jnp.broadcast_to(_CLEAR if entry is None else entry, shape)
+    nan = lax.full(shape, False) if value is None else is_nan(value)
+    fault = _choose(nan, np.uint32(tolerated), _CLEAR) if tolerated else _code_or_element(shape, code, asked)
+    made = lax.bitwise_and(nan, lax.eq(entry, _CLEAR))
+    result = lax.select(made, fault, _choose(nan, entry, _CLEAR))
+    if computes:  # Using a NaN of the caller's is a fault too.
+        if asked is not None and not tolerated:
+            about_cause = lax.eq(asked, lax.add(code, np.uint32(_ABOUT_CAUSE)))
+            fault = lax.select(about_cause, lax.add(entry, np.uint32(codes.FOCUS)), fault)
+        result = lax.select(codes.at_least(entry, codes.NAN_INPUT), fault, result)
+    return lax.select(codes.at_least(entry, codes.FAULT), entry, result), _choose(made, result, _CLEAR)
+
+
+def with_infinities(entry: Array | None, value: Array, code: Array) -> Array:
+    return _choose(is_finite(value), _CLEAR, code if entry is None else lax.max(entry, code))
+
+
+def by_nan(value: Array, if_nan: Array | None, otherwise: Array | None) -> Array:
+    return _choose(is_nan(value), *(_CLEAR if entry is None else entry for entry in (if_nan, otherwise)))
+
+
+def admitted(value: Array, given: Array | None, code: Array) -> Array:
+    found = where_nan(value, code)
+    return found if given is None else lax.select(lax.eq(given, _CLEAR), found, given)
+
+
+def faults(entry: Array) -> Array:
+    return _choose(codes.at_least(entry, codes.FAULT), entry, _CLEAR)
+
+
+def decided_by(decision: Array, *, rank: int) -> Array:
+    return lax.expand_dims(faults(decision), range(decision.ndim, rank))
+
+
+def largest_on_nans(entry: Array, value: Array) -> Array:
+    return largest(by_nan(value, entry, None))
+
+
+def mark(entry: Array, serial: Array) -> Array:
+    """The codes that mean something after the call: faults, and the NaNs that are none.
+
+    Its own faults all get the call's serial number. If that is 0 they are put in focus, and keep their ticks.
+    """
+    own = lax.bitwise_and(codes.at_least(entry, codes.FAULT), codes.below(entry, codes.FAULT_TOP + 1))
+    lasting = lax.select(codes.below(entry, codes.NAN_INPUT), entry, faults(entry))
+    return _choose(own, _choose(lax.eq(serial, _CLEAR), lax.add(entry, np.uint32(codes.FOCUS)), serial), lasting)
+
+
+def with_worst(register: Array, entry: Array) -> Array:
+    """The register, or the worst fault among some codes."""
+    return lax.max(register, faults(largest(entry)))
+
+
+def with_worst_at(worst_so_far: Array, place: Array, entry: Array, index: Array) -> tuple[Array, Array]:
+    found = faults(largest(entry))
+    return lax.max(worst_so_far, found), lax.select(codes.below(worst_so_far, found), index, place)
+
+
+def swallowing(register: Array, value: Array, entry: Array, asked: Array, code: Array) -> Array:
+    asked_about = lax.bitwise_or(codes.at_least(entry, codes.FOCUS), lax.eq(entry, asked))
+    return lax.max(register, largest(where(lax.bitwise_and(is_nan(value), asked_about), code)))
+
+
+def largest(*entries: Array) -> Array:
+    merged = functools.reduce(lax.max, entries)
+    return codes.largest_along(merged, range(merged.ndim))
+
+
+def at_largest(keys: Array, values: Array) -> Array:
+    return lax.dynamic_index_in_dim(values, lax.argmax(keys, 0, np.int32), keepdims=False)
+
+
+def vector(*scalars: Array) -> Array:
+    return lax.concatenate([lax.reshape(scalar, (1,)) for scalar in scalars], 0)
+
+
+def worst(*scalars: Array) -> Array:
+    return faults(largest(*scalars))

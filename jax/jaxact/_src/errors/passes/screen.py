@@ -1,0 +1,267 @@
+"""The program that runs in the user's place: theirs, and one more result that is zero unless a fault is possible."""
+
+import dataclasses
+import enum
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from jax import Array, lax
+from jax.extend.core import Literal, Var
+
+from jaxact._src.errors.analysis import nan_flow, operations
+from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.analysis.check_placement import Placement
+from jaxact._src.errors.analysis.hazards import Divisor
+from jaxact._src.errors.passes import code_ops, codes
+from jaxact._src.errors.passes.base import Effects
+from jaxact._src.errors.passes.codes import Event, EventKind
+from jaxact._src.errors.passes.following import FaultFollowing
+from jaxact._src.errors.passes.propagation import Codes, Step
+from jaxact._src.errors.passes.zeros import Zeros
+from jaxact._src.rewrite.builder import Atom, type_of, variables
+from jaxact._src.rewrite.flow import handovers
+from jaxact._src.rewrite.walk import Block, Op
+
+FLAG = "flag"
+SAW_INFINITY = 1  # The flag of an eager operation whose result is merely infinite.
+
+_SAW_NAN = codes.TICKS  # Added to the code of a test for NaN, so that a flag says whether any of those failed.
+_CLEAR = codes.constant(0)
+_COPIED_DEPTH = 48
+_RECOMPUTED = operations.ELEMENTWISE | operations.REDUCTIONS | {"broadcast_in_dim", "reshape", "squeeze"}
+_MOST_IN_A_KERNEL = 24
+
+
+class Trace(enum.IntEnum):
+    """What every element that a failed test spoilt is sure to be."""
+
+    NAN = 0
+    NOT_FINITE = 1
+    ANYTHING = 2
+
+
+def flagged_event(flag: int, op_count: int) -> Event | None:
+    """The first operation at which a test for NaN failed, or else at which any test did."""
+    return Event.of(flag - _SAW_NAN * (flag > codes.FAULT_TOP), op_count) if flag >= codes.FAULT else None
+
+
+class Screen(FaultFollowing):
+    """After `write`, `flag` is None if no test is needed; `flagged_event` reads it. `trace` is that of its tests.
+
+    A failed test is followed to a `where` or a mask nearby, which may discard it. A `precise` screen follows it to
+    the outputs, and also the NaNs that are no fault. That takes longer to compile, and spares healthy calls a replay.
+    """
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        effects: Effects = Effects.ARE_RECORDED,
+        *,
+        precise: bool = False,
+        groups: Mapping[Op, int] | None = None,
+    ) -> None:
+        super().__init__(analysis, effects)
+        self.codes, self._precise = {}, precise
+        self.follows_literals = precise and analysis.watches_nan
+        tolerated = [*nan_flow.literal_nans(analysis), *nan_flow.excused_nans(analysis)] if precise else []
+        self._may_tolerate = nan_flow.downstream_floats(analysis, tolerated if self.follows_literals else ())
+        self.placement = Placement(analysis, precise=precise, followed=self._may_tolerate, groups=groups)
+        self.trace = Trace.NAN
+        self._quotients: set[Var] = set()  # Results whose own test stands for that of their divisor.
+        self._open: list[Op | None] = [None]
+        # For each open block, the codes still to be reduced, by register and shape: a kernel for each is enough.
+        self._unreduced: list[dict[tuple[Hashable, tuple[Any, ...]], list[Atom]]] = [{}]
+        self.registers[FLAG] = _CLEAR
+
+    def write(self) -> None:
+        main = self.graph.main
+        self._test_results(main.inputs, None)
+        self.run(main)
+        self.test_outputs(main)
+
+    @property
+    def flag(self) -> Atom | None:
+        return None if self.registers[FLAG] is _CLEAR else self.registers[FLAG]
+
+    def test_outputs(self, block: Block) -> None:
+        """Brings the flag up to date, with the codes of a block's outputs too."""
+        for var in variables(block.outputs):
+            if entry := self.codes.pop(var, None):
+                self._add(None, self.builder.emit(code_ops.faults, entry))
+        self.reduce_tests()
+
+    def register_for(self, op: Op | None) -> Hashable:
+        return FLAG
+
+    def code_now(self, op: Op | None, kind: EventKind) -> Atom:
+        code = codes.FAULT_TOP - codes.site_tick(op.index if op else 0, kind)
+        return codes.constant(code + _SAW_NAN * (kind is EventKind.NAN))
+
+    def sink(self, op: Op, entry: Atom) -> None:
+        self._add(op, self.builder.emit(code_ops.faults, entry))
+
+    def shadow(self, atom: Atom) -> Atom | None:
+        entering = isinstance(atom, Var) and atom in self.builder.memo.get(_entering, ())
+        if entering:
+            return self._with_own_nans(atom, self.graph.producer(atom) or self._open[-1])
+        return super().shadow(atom)
+
+    def before(self, op: Op) -> None:
+        self.builder.memo[_entering] = _entering(op, self._may_tolerate)
+
+    def enter(self, op: Op, body: Block) -> None:
+        super().enter(op, body)
+        self.builder.memo[_entering] = _entering(op, self._may_tolerate)
+        self._open.append(op)
+        self._unreduced.append({})
+        self._test_results(body.inputs, op)
+
+    def leave(self, op: Op, body: Block) -> None:
+        super().leave(op, body)
+        self.reduce_tests()
+        self._unreduced.pop()
+        self._open.pop()
+
+    def after(self, op: Op) -> None:
+        super().after(op)
+        self._test_results(op.outputs, op)
+
+    def leaf(self, op: Op) -> None:
+        self.keep(op)
+        # A test of the results may stand for these, though they do not leave a NaN there.
+        if operations.is_sink(op) or self.analysis.swallowed_operands(op) or self.analysis.settings(op).strict:
+            self.trace = Trace.ANYTHING
+        if op.name == operations.REPORT:
+            self._add(op, self.builder.emit(code_ops.where, op.inputs[0], self.code_now(op, EventKind.HAZARD)))
+        elif not self.is_skipped(op) or op in self.placement.swallowed:
+            for var, entry in zip(op.outputs, self._follow(op)):
+                if entry and self.placement.may_discard(var):
+                    self.codes[var] = entry
+                elif entry:
+                    self._add(op, entry)
+        for var in filter(operations.can_be_nan, op.outputs if op in self.placement.made else ()):
+            self._add(op, self._where_nan(var, op))
+        self._test_results(op.outputs, op)
+
+    def _follow(self, op: Op) -> Codes:
+        tolerated_too = not self._may_tolerate.isdisjoint(op.outputs)
+        given = [self._with_own_nans(atom, op) if tolerated_too else self.codes_of(atom) for atom in op.inputs]
+        for atom in self.placement.swallowed.get(op, ()):
+            failed = self._where_nan(atom, op)
+            if not self.placement.is_deferred(op):
+                self._add(op, failed)
+                continue
+            position = next(i for i, operand in enumerate(op.inputs) if operand is atom)
+            given[position] = self.step(op, given).largest([given[position], failed], atom)
+
+        # A zero mask makes a NaN of a spoilt infinity, so codes can be dropped unseen only if NaNs are tested.
+        exact = tolerated_too or not self.analysis.settings(op).nan
+        step = self.step(op, given, None if exact else Zeros(self.graph, self.builder, self._own_copy))
+        found = self._with_hazard(step, self.carried_over(step))
+        return self.with_nans(step, found, tolerated_too=True) if tolerated_too else found
+
+    def _with_hazard(self, step: Step, found: Codes) -> Codes:
+        op, hazard = step.op, self.analysis.hazard(step.op)
+        if hazard is None:
+            return found
+        [result], keep, infinite, strict = op.outputs, True, False, self.analysis.settings(op).strict
+        if isinstance(hazard, Divisor):
+            infinite = operations.can_be_nan(result)
+            if infinite and not (self.analysis.final or strict or op.parent) and self._is_tested_output(result):
+                self._quotients.add(result)
+                return found
+            keep = self.graph.producer(hazard.value) is None
+            hazard = dataclasses.replace(hazard, value=self._own_copy(hazard.value))
+        stamped = self.builder.emit(
+            code_ops.where, self.failures(hazard, step.zeros), self.code_now(op, EventKind.HAZARD)
+        )
+        if self.placement.may_discard(result, infinite=infinite) and not strict:
+            return self.with_failures(step, found, hazard, stamped)
+        self._add(op, stamped, keep=keep)
+        return found
+
+    def _is_tested_output(self, var: Var) -> bool:
+        return var in self.placement.results and var not in self.graph.users
+
+    def _with_own_nans(self, atom: Atom, op: Op | None) -> Atom | None:
+        """The codes of a value that meets others whose NaNs may be no fault, and so has to tell its own."""
+        entry = self.codes_of(atom)
+        if isinstance(atom, Literal) or atom in self._may_tolerate or not self.analysis.may_be_nan(atom):
+            return entry
+        if self.is_library_nan(atom):
+            return entry
+        code = self.code_now(op, EventKind.NAN) if atom in self.placement.fresh else codes.constant(codes.NAN_INPUT)
+        return self.builder.emit(code_ops.with_new_nans, entry, atom, code, None)
+
+    def _test_results(self, values: Sequence[Var], op: Op | None) -> None:
+        for var in values:
+            if var in self.placement.results:
+                self.test_result(var, op)
+
+    def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
+        """A result that `is_written` is read back for the test. XLA would otherwise compute it a second time."""
+        value = self.builder.emit(lax.optimization_barrier, var) if is_written else var
+        trace, if_infinite = Trace.NAN, None if self.analysis.final else codes.constant(SAW_INFINITY)
+        if var in self._quotients:
+            trace, if_infinite = Trace.NOT_FINITE, self.code_now(op, EventKind.HAZARD)
+        stamped = self.builder.emit(_test_result, value, self.code_now(op, EventKind.NAN), if_infinite)
+        self._add(op, stamped, keep=is_written, trace=trace)
+
+    def _where_nan(self, atom: Atom, op: Op) -> Atom:
+        return self.builder.emit(code_ops.where_nan, self._own_copy(atom), self.code_now(op, EventKind.NAN))
+
+    def _own_copy(self, atom: Atom, depth: int = _COPIED_DEPTH) -> Atom:
+        """The same float, computed again for the test.
+
+        XLA rewrites `a / sqrt(b)`, and keeps extra precision, only where a value has one user. A second user in
+        the middle of an expression would change the program's last bits.
+        """
+        if isinstance(atom, Literal) or not operations.can_be_nan(atom):
+            return atom
+        copies = self.builder.memo.setdefault(Screen._own_copy, {})
+        if atom not in copies:
+            op = self.graph.producer(atom)
+            is_cheap = op and (all(map(operations.is_small, (atom, *op.inputs))) or op.name in ("sqrt", "rsqrt"))
+            if op and depth and op.name in _RECOMPUTED and is_cheap:
+                inputs, copy = [self._own_copy(x, depth - 1) for x in op.inputs], Var(atom.aval)
+                self.builder.add(op.eqn.replace(invars=inputs, outvars=[copy]))
+                copies[atom] = copy
+            elif depth == _COPIED_DEPTH:
+                return atom
+            else:
+                copies[atom] = self.builder.emit(lax.optimization_barrier, atom)
+        return copies[atom]
+
+    def _add(self, op: Op | None, stamped: Atom, *, keep: bool = False, trace: Trace = Trace.ANYTHING) -> None:
+        """A large array is reduced at once, unless it costs little to `keep`: an input, a result or indices."""
+        self.trace = max(self.trace, trace)
+        if not (keep or operations.is_small(stamped)):
+            stamped = self.builder.emit(code_ops.largest, stamped)
+        self._unreduced[-1].setdefault((self.register_for(op), type_of(stamped).shape), []).append(stamped)
+
+    def reduce_tests(self) -> None:
+        scalars: dict[Hashable, list[Atom]] = {}
+        for (register, _), group in self._unreduced[-1].items():
+            scalars.setdefault(register, []).extend(
+                self.builder.emit(code_ops.largest, *part) for part in itertools.batched(group, _MOST_IN_A_KERNEL)
+            )
+        self._unreduced[-1].clear()
+        for register, found in scalars.items():
+            self.raise_register(register, found)
+
+    def raise_register(self, register: Hashable, found: Sequence[Atom]) -> None:
+        earlier = [] if self.registers[register] is _CLEAR else [self.registers[register]]
+        self.registers[register] = self.builder.emit(code_ops.largest, *earlier, *found)
+
+
+def _entering(op: Op, region: set[Var]) -> set[Var]:
+    """The values outside a region that an operation's bodies hand into it."""
+    if not region:
+        return set()
+    return set(variables(source for source, target in handovers(op) if target in region)) - region
+
+
+def _test_result(x: Array, if_nan: Array, if_infinite: Array | None) -> Array:
+    stamped = code_ops.where_nan(x, if_nan)
+    return stamped if if_infinite is None else lax.max(stamped, code_ops.where_not_finite(x, if_infinite))

@@ -1,0 +1,1 @@
+"""What is known of a fault, and the text that tells it."""

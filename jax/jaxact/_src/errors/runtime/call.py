@@ -1,0 +1,210 @@
+"""A call that was dispatched, with all that is needed to make a record of it if that proves necessary."""
+
+import dataclasses
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxact._src.compat import host_copies, jax_internals
+from jaxact._src.compat.host_copies import Copies
+from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.analysis.arrays import is_deleted
+from jaxact._src.errors.diagnose import describe
+from jaxact._src.errors.diagnose.record import Record, Spoilt
+from jaxact._src.errors.passes import codes, saving, screen
+from jaxact._src.errors.passes.screen import Trace
+from jaxact._src.errors.report import progress
+from jaxact._src.errors.report.origin import Source
+from jaxact._src.errors.runtime import donors
+from jaxact._src.errors.runtime.program import Program
+from jaxact._src.errors.runtime.state import Ledger
+from jaxact._src.rewrite.builder import type_of
+from jaxact._src.source import provenance
+from jaxact._src.source.frames import frames_of
+
+# A Python function, and the structure and leaves of the `(args, kwargs)` that it was given.
+type PythonCall = tuple[Any, Any, list[Any]]
+type Output = tuple[Call, int]
+
+_WORD = (1 << 32) - 1
+_serials = itertools.count()
+
+
+@dataclasses.dataclass(slots=True)
+class Afterword:
+    """What a report uses of a call beyond its record."""
+
+    python: PythonCall | None = None  # For `JaxValueError.replay`.
+    met_a_where: bool = False  # A later eager `where` took what it spoilt.
+
+
+afterwords: weakref.WeakKeyDictionary[Record, Afterword] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Call:
+    """It is pending until it `is_judged`, and then deferred if `spoilt` is still None."""
+
+    program: Program
+    args: Sequence[Any]
+    outputs: Sequence[Any]
+    status: Any
+    python: PythonCall | None
+    ledger: Ledger
+    scoped: bool
+    number: int
+    serial: int
+    context: Any  # Of the equation being evaluated, if any.
+    traceback: Any
+    lock: Any
+    # These are by the position of an argument.
+    inherited: Mapping[int, Output]
+    infinities: Mapping[int, Callable[[], Source]]
+    ids: Sequence[int] | None = None  # Of the arguments that were given, once some are replaced.
+
+    is_judged: bool = False
+    flag: int = 0
+    copies: Mapping[Any, Copies] | None = None  # What each device handed to the host.
+    spoilt: Mapping[int, Spoilt] | None = None  # By the position of an output.
+    trace: Trace = Trace.NAN  # Of whatever is spoilt in its outputs.
+    deferred_count: int = 0  # Of the calls that lead to it, itself included...
+    deferred_bytes: float = 0  # ...and of their arguments.
+    marked: dict[int, weakref.ref[Any]] | None = None  # The arrays that are marked as its outputs, by id.
+    met_a_where: bool = False
+    used: frozenset[int] = frozenset()  # The outputs that something has used.
+
+    @classmethod
+    def now(
+        cls, program: Program, args: Sequence[Any], outputs: Sequence[Any], status: Any, python: Any, state: Any
+    ) -> "Call":
+        numbers = next(program.call_numbers), codes.INHERITED_TOP - next(_serials) % (codes.TICKS // 2)
+        place = jax_internals.source_context.context, jax_internals.Traceback.get_traceback()
+        scope = state.ledger, state.depth > 0
+        return cls(program, args, outputs, status, python, *scope, *numbers, *place, threading.Lock(), {}, {})
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status is None or self.status.is_ready()
+
+    @property
+    def transformations(self) -> frozenset[str]:
+        return provenance.transformations([self.context.name_stack])
+
+    def read_status(self) -> None:
+        """Waits for the call."""
+        if (status := self.status) is not None:
+            bits, self.status = jax_internals.read_bits(status), None
+            self.flag = bits & _WORD
+            if self.program.has_ticket and (bits > _WORD or len(status.sharding.device_set) > 1):
+                shards = jax_internals.local_shards(status)
+                tickets = {shard.device: jax_internals.read_bits(shard) >> 32 for shard in shards}
+                taken = {ticket: host_copies.take(ticket) for ticket in set(tickets.values())}
+                devices = jax_internals.devices_in_order(status.sharding)
+                self.copies = {device: taken.get(tickets.get(device, 0), {}) for device in devices}
+
+    def release(self) -> None:
+        self.args = self.outputs = ()
+        self.python = self.copies = None
+        self.inherited = self.infinities = {}
+
+    def at_risk(self) -> list[int]:
+        """The arguments that a later call may donate, unless the program saves them itself."""
+        program = self.program
+        candidates = enumerate(self.args if donors.types else ())
+        arrays = (i for i, arg in candidates if i not in program.saved and isinstance(arg, jax.Array))
+        return [i for i in arrays if donors.may_be_donated(program.inputs[i].aval)]
+
+    def protect(self, positions: Sequence[int]) -> None:
+        """Copies these arguments, and those of NumPy's, whose buffers the caller may use again."""
+        given = self.args
+        changed = {i: np.array(arg) for i, arg in enumerate(given) if isinstance(arg, np.ndarray) and self.ids is None}
+        changed |= {i: jax_internals.copy_on_device(given[i]) for i in positions if not is_deleted(given[i])}
+        if changed:
+            self._replace_args([changed.get(i, arg) for i, arg in enumerate(given)])
+
+    def _replace_args(self, args: Sequence[Any]) -> None:
+        if self.python:
+            function, tree, leaves = self.python
+            replaced = {id(old): new for old, new in zip(self.args, args)}
+            self.python = function, tree, [replaced.get(id(leaf), leaf) for leaf in leaves]
+        self.ids, self.args = self.ids or [*map(id, self.args)], args
+
+    def record(self, inherited: Mapping[int, Spoilt]) -> Record:
+        program, flagged = self.program, self.flag >= codes.FAULT
+        if not program.function.analysis.final:  # The record may be kept for as long as the outputs.
+            self.protect(self.at_risk())
+        has_stand_ins = bool(program.overwritten) and not flagged
+        args = self._arguments(self._saved() if flagged else self._stand_ins())
+        if args is not None:
+            self._replace_args(args)
+        names = self.ledger.names()
+        results = {key: arrays for copies in (self.copies or {}).values() for key, arrays in copies.items()}
+        record = Record(
+            program.function,
+            self.number,
+            self.serial,
+            self.flag,
+            None if None in results.values() else args,
+            {key: arrays for key, arrays in results.items() if key != saving.KEY},
+            tuple(frames_of([self.context.traceback, self.traceback])),
+            self.transformations,
+            inherited,
+            {position: source() for position, source in self.infinities.items()},
+            {position: names[key] for position, key in enumerate(self.ids or ()) if key in names},
+            has_stand_ins,
+        )
+        afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.met_a_where)
+        return record
+
+    def _arguments(self, replacements: Mapping[int, Any] | None) -> list[Any] | None:
+        if replacements is None:
+            return None
+        program, args = self.program, [*self.args, *self.program.captured_refs]
+        used = program.function.analysis.graph.users
+        for position, (arg, var) in enumerate(zip(args, program.inputs)):
+            arg = args[position] = jax_internals.ref_buffer(arg) if position in program.refs else arg
+            if position in replacements:
+                args[position] = _placed_like(replacements[position], arg)
+            elif is_deleted(arg) and (var not in used or not operations.size_of(var)):
+                args[position] = _filler(var)
+        return args
+
+    def _saved(self) -> Mapping[int, Any] | None:
+        layout, copies = self.program.layout, self.copies or {}
+        if layout is None:
+            return {}
+        parts = {device: found[saving.KEY] for device, found in copies.items() if saving.KEY in found}
+        whole = {device: arrays for device, arrays in parts.items() if arrays is not None}
+        return layout.restore(whole, list(copies)) if whole and len(whole) == len(parts) else None
+
+    def _stand_ins(self) -> Mapping[int, Any]:
+        """A result of the same type for each donated argument: that is usually the next state."""
+        spare = [array for array in self.outputs if not is_deleted(array)]
+        found = {}
+        for position in (i for i, arg in enumerate(self.args) if i in self.program.overwritten and is_deleted(arg)):
+            aval = type_of(self.program.inputs[position])
+            match = next((i for i, x in enumerate(spare) if (x.shape, x.dtype) == (aval.shape, aval.dtype)), None)
+            found[position] = _filler(self.program.inputs[position]) if match is None else spare.pop(match)
+        return found
+
+    def subject(self) -> progress.Subject:
+        function = self.program.function
+        event = screen.flagged_event(self.flag, len(function.analysis.graph.ops))
+        kind = describe.origin_of(function.analysis, event).kind if event and function.analysis.graph.ops else "nan"
+        return progress.Subject(kind, None if function.is_operation else function.name, self.number)
+
+
+def _filler(var: Any) -> Any:
+    aval = type_of(var)
+    return jax.numpy.ones(aval.shape, aval.dtype) if operations.has_nan(aval.dtype) else jax.numpy.zeros_like(aval)
+
+
+def _placed_like(array: Any, original: Any) -> Any:
+    if isinstance(original, jax.Array) and original.committed and original.sharding != array.sharding:
+        return jax.device_put(array, original.sharding)
+    return array

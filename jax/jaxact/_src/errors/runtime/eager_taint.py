@@ -1,0 +1,100 @@
+"""What is remembered of the arrays that eager code passes from one operation to the next.
+
+A NaN in the result of one operation is not yet an error, since the next may be the `where` that discards it. So
+the array is marked with the call that made it, in every thread, for as long as it may be spoilt.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.diagnose import describe
+from jaxact._src.errors.diagnose.record import Function
+from jaxact._src.errors.report.origin import Source
+from jaxact._src.errors.runtime.call import Call, Output, afterwords
+from jaxact._src.source.frames import frames_of
+
+# Both are by the id of an array.
+marks: dict[int, Output] = {}
+infinities: dict[int, tuple[Callable[[], Source], weakref.ref[Any]]] = {}
+
+
+def mark(call: Call, arrays: Iterable[tuple[int, Any]]) -> None:
+    """Marks arrays as the outputs of a call at these positions."""
+    marked = call.marked = call.marked or {}
+    for position, array in arrays:
+        key = id(array)
+        marks[key] = call, position
+        marked[key] = weakref.ref(array, functools.partial(marks.pop, key))
+
+
+def unmark_sound_outputs(call: Call) -> None:
+    for key in [*(call.marked or ())]:
+        owner, position = marks.get(key, (None, 0))
+        if owner is not call or position not in (call.spoilt or ()):
+            del call.marked[key]  # type: ignore[union-attr]
+            if owner is call:
+                marks.pop(key, None)
+
+
+def use(array: Any) -> Output | None:
+    """The mark of an array that something is about to use."""
+    found = marks.get(id(array))
+    if found:
+        call, position = found
+        call.used |= {position}
+        if call.is_judged and is_used(call):
+            call.ledger.unused.pop(call, None)
+    return found
+
+
+def is_used(call: Call) -> bool:
+    """Whether something is known to have used one of the call's spoilt outputs."""
+    if call.spoilt is None:
+        return len(call.used) == call.program.function.output_count
+    return any(call.spoilt[position].is_fault for position in call.used if position in call.spoilt)
+
+
+def is_alive(call: Call) -> bool:
+    return any(reference() is not None for reference in [*(call.marked or {}).values()])
+
+
+def inherit(call: Call, args: Sequence[Any]) -> None:
+    if marks:
+        call.inherited = {i: found for i, arg in enumerate(args) if id(arg) in marks and (found := use(arg))}
+    if infinities:
+        call.infinities = _infinities_in(args)
+
+
+def note_where(call: Call) -> None:
+    """Tells the calls that spoilt the operands of a `where`."""
+    for earlier, position in call.inherited.values():
+        if earlier.spoilt is None and not earlier.met_a_where:
+            earlier.met_a_where = True
+            note_where(earlier)
+        elif earlier.spoilt and position in earlier.spoilt:
+            for suspect in earlier.spoilt[position].suspects.values():
+                afterwords[suspect.replay.record].met_a_where = True
+
+
+def note_infinity(call: Call) -> None:
+    """Remembers where the infinities in a call's outputs began: in its arguments, or else in the call itself."""
+    # The calls that made its arguments may have been pending when it was made.
+    source = next(iter((call.infinities or _infinities_in(call.args)).values()), None)
+    if source is None and call.flag and call.program.function.analysis.graph.ops:
+        source = functools.partial(_maker, call.program.function, call.context.traceback, call.traceback)
+    for array in call.outputs if source else ():
+        infinities[id(array)] = source, weakref.ref(array, functools.partial(infinities.pop, id(array)))  # type: ignore[assignment]
+
+
+def _infinities_in(args: Sequence[Any]) -> dict[int, Callable[[], Source]]:
+    return {i: found[0] for i, arg in enumerate(args) if (found := infinities.get(id(arg)))}
+
+
+def _maker(function: Function, *tracebacks: Any) -> Source:
+    ops = function.analysis.graph.ops
+    makers = [op for op in ops if not op.bodies and op.name != "broadcast_in_dim"] or ops
+    maker = next((op for op in reversed(makers) if op.name in operations.POLES), makers[-1])
+    return describe.source_of(function.analysis, maker, list(frames_of(tracebacks)))

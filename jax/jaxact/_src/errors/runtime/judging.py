@@ -1,0 +1,187 @@
+"""Takes a finished call to its verdict, with as few replays as will do.
+
+An eager result that holds a NaN is not replayed at once. If the next operation's results hold none, and it
+swallowed none, then it discarded them all, and no replay is ever needed.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import jax
+
+from jaxact._src.compat import jax_files, jax_internals
+from jaxact._src.errors.diagnose.findings import diagnose, finding_in
+from jaxact._src.errors.diagnose.record import Spoilt
+from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes.screen import SAW_INFINITY, Trace
+from jaxact._src.errors.report import progress
+from jaxact._src.errors.report.origin import Effect
+from jaxact._src.errors.runtime import eager_taint, policy
+from jaxact._src.errors.runtime.call import Call, Output
+from jaxact._src.errors.runtime.state import Ledger, local
+
+_MOST_DEFERRED, _MOST_DEFERRED_BYTES = 16, 1 << 27  # In one chain of calls, each of which keeps its arguments.
+_ALWAYS_TIDIED = 64  # Unused results; more are looked over only now and then.
+
+
+def judge(call: Call) -> None:
+    """Waits for a call. Any thread may do this, and only the first has anything to do."""
+    with call.lock:
+        if call.is_judged:
+            return
+        try:
+            _judge(call)
+        except BaseException:
+            _conclude(call, {})
+            raise
+        finally:
+            call.is_judged, call.outputs = True, ()
+    if call.spoilt != {} and not eager_taint.is_used(call):
+        _remember(call)
+
+
+def _judge(call: Call) -> None:
+    program = call.program
+    if call.spoilt is not None:  # It was released while it was pending.
+        return None
+    if call.inherited:
+        for earlier, _ in call.inherited.values():
+            earlier.is_judged or judge(earlier)
+        call.inherited = {i: (c, p) for i, (c, p) in call.inherited.items() if c.spoilt is None or p in c.spoilt}
+        if program.function.name in (jax_files.WHERE, "select_n"):
+            eager_taint.note_where(call)
+    try:
+        call.read_status()
+    except jax.errors.JaxRuntimeError:  # Whoever reads its outputs gets that error.
+        return _conclude(call, {})
+    flagged = call.flag >= codes.FAULT
+    if (call.flag or (eager_taint.infinities and not program.has_status)) and not program.function.analysis.final:
+        eager_taint.note_infinity(call)
+    if not (flagged or call.inherited) or not policy.wants_findings(call.ledger, call.scoped):
+        return conclude_clean(call)
+
+    earlier = [earlier for earlier, _ in call.inherited.values()]
+    inherited = max([source.trace for source in earlier], default=Trace.NAN)
+    is_shown = not earlier or (program.shown_trace is not None and inherited <= program.shown_trace)
+    call.trace = max(inherited, program.trace if flagged else Trace.NAN) if is_shown else Trace.ANYTHING
+    is_clear = not call.flag or (call.flag == SAW_INFINITY and inherited is Trace.NAN)
+    if is_shown and is_clear and program.tests_every_output:
+        return conclude_clean(call)
+
+    deferred = [source for source in earlier if source.spoilt is None]
+    call.deferred_count = 1 + sum([source.deferred_count for source in deferred])
+    call.deferred_bytes = sum([source.deferred_bytes for source in deferred], program.input_bytes)
+    is_long = deferred and (call.deferred_count > _MOST_DEFERRED or call.deferred_bytes > _MOST_DEFERRED_BYTES)
+    is_urgent = program.function.analysis.final or program.overwritten or program.refs or call.ledger.on_spoilt
+    if is_long or is_urgent or call.trace is Trace.ANYTHING:
+        return _replay(call)
+    call.protect(call.at_risk())
+    if call.marked is None:
+        eager_taint.mark(call, enumerate(call.outputs))
+
+
+def conclude_clean(call: Call, *, was_flagged: bool = False) -> None:
+    """Where NaNs that are no fault can be, any that there are are taken for such. A plain flag rules them out."""
+    tolerated = call.program.tolerated_outputs if was_flagged or call.program.precise else {}
+    _conclude(call, {position: Spoilt(code) for position, code in tolerated.items()})
+
+
+def _conclude(call: Call, spoilt: Mapping[int, Spoilt]) -> None:
+    call.spoilt = spoilt
+    if call.marked is not None:
+        eager_taint.unmark_sound_outputs(call)
+    elif spoilt:
+        eager_taint.mark(call, [(position, call.outputs[position]) for position in spoilt])
+    call.release()
+
+
+@contextlib.contextmanager
+def _inquiry(call: Call) -> Iterator[None]:
+    state = local.state
+    outer, state.judging = state.judging, True
+    try:
+        with progress.about(call.subject), jax.transfer_guard("allow"), jax_internals.eval_context():
+            yield
+    finally:
+        state.judging = outer
+
+
+def _replay(call: Call) -> None:
+    program, final = call.program, call.program.function.analysis.final
+    with _inquiry(call):
+        found = {position: spoilt for position, output in call.inherited.items() if (spoilt := spoilt_in(output))}
+        # To a function of the user's, the literal that an earlier call put in an array is just a NaN in its data.
+        inherited = {i: spoilt for i, spoilt in found.items() if spoilt.top != codes.LITERAL or not final}
+        if call.flag < codes.FAULT and not inherited:
+            return conclude_clean(call)
+        diagnosis = diagnose(call.record(inherited))
+        is_harmless = not (inherited or diagnosis.findings or any(s.is_fault for s in diagnosis.spoilt.values()))
+        if is_harmless and final:
+            conclude_clean(call, was_flagged=True)
+        else:
+            _conclude(call, diagnosis.spoilt)
+        policy.handle(diagnosis.findings, call.ledger, call.scoped)
+        if call.ledger.on_spoilt and (first := _first_fault(call)):
+            call.ledger.on_spoilt(finding_in(first, None))
+        if is_harmless and final and not (program.precise or program.successor):
+            progress.begin(progress.Stage.SHARPENING)
+            program.renew(precise=True).compile()
+
+
+def spoilt_in(output: Output) -> Spoilt | None:
+    """What is wrong with an output, for which its call is replayed if that was deferred."""
+    call, position = output
+    call.is_judged or judge(call)
+    if call.spoilt is None:
+        with call.lock:
+            if call.spoilt is None:
+                _replay(call)
+    return (call.spoilt or {}).get(position)
+
+
+def report(output: Output, effect: Effect) -> None:
+    """Records the fault in an output that has come to matter, if it holds one."""
+    state = local.state
+    if policy.wants_findings(state.ledger, state.depth > 0):
+        with _inquiry(output[0]):
+            if (spoilt := spoilt_in(output)) and spoilt.is_fault:
+                policy.handle([finding_in(spoilt, effect)], state.ledger, state.depth > 0)
+
+
+def report_unused(ledger: Ledger) -> None:
+    """A spoilt result that nothing has used is an error too."""
+    unused, ledger.unused = [*ledger.unused], {}
+    if call := next((call for call in unused if not _is_expendable(call) and _is_forgotten(call)), None):
+        with _inquiry(call):
+            policy.handle([finding_in(_first_fault(call), Effect("end"))], ledger, local.state.depth > 0)  # type: ignore[arg-type]
+
+
+def _remember(call: Call) -> None:
+    unused = call.ledger.unused
+    if call.spoilt is None or _first_fault(call):
+        unused[call] = None
+    if len(unused) > 1 and (len(unused) <= _ALWAYS_TIDIED or len(unused).bit_count() == 1):
+        # Of those that can no longer be used, the first that is a fault is enough.
+        dead = [entry for entry in [*unused] if not eager_taint.is_alive(entry)]
+        first = next((entry for entry in dead if not _is_expendable(entry) and _is_forgotten(entry)), None)
+        for entry in dead:
+            entry is first or unused.pop(entry, None)
+
+
+def _is_expendable(call: Call) -> bool:
+    """`grad` drops the value that it differentiates, and any residual that the backward pass does not need."""
+    return call.transformations & {"jvp", "transpose"} == {"jvp"} and not eager_taint.is_alive(call)
+
+
+def _is_forgotten(call: Call) -> bool:
+    spoilt_in((call, 0))
+    return _first_fault(call) is not None and not eager_taint.is_used(call)
+
+
+def _first_fault(call: Call) -> Spoilt | None:
+    faults = (spoilt for spoilt in (call.spoilt or {}).values() if spoilt.is_fault)
+    return max(faults, key=earliness, default=None)
+
+
+def earliness(spoilt: Spoilt) -> tuple[int, int]:
+    return spoilt.top, finding_in(spoilt, None).suspect.code

@@ -1,0 +1,205 @@
+"""One jitted function with its checks: the program that runs in its place."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+
+from jaxact._src.compat import jax_files, jax_internals
+from jaxact._src.errors.analysis import nan_flow, operations, overwrites, settings
+from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.analysis.settings import Settings
+from jaxact._src.errors.diagnose.record import Function
+from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes.base import TICKET
+from jaxact._src.errors.passes.saving import SavingScreen
+from jaxact._src.errors.passes.screen import Screen, Trace
+from jaxact._src.errors.runtime import donors
+from jaxact._src.rewrite.builder import Atom
+from jaxact._src.rewrite.rebuild import padded_jit_params
+from jaxact._src.rewrite.walk import contains
+
+type Params = dict[str, Any]
+
+_programs: weakref.WeakKeyDictionary[Jaxpr, dict[Any, "Program | None"]] = weakref.WeakKeyDictionary()
+_call_numbers: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
+
+
+def program_for(params: Params, types: Sequence[Any], *, direct: bool) -> "Program | None":
+    """The checked form of a `jit` with these parameters and `argument_types`; None if nothing asks for checks.
+
+    A call is `direct` if the function itself was called, not `grad` or `vmap` of it.
+    """
+    jaxpr, ambient = params["jaxpr"], settings.current()
+    donors.declare(aval for aval, donated in zip(jaxpr.in_avals, params["donated_invars"]) if donated)
+    variants = _programs.setdefault(jaxpr, {})
+    shardings = (kind.sharding if kind.sharding and kind.sharding.num_devices > 1 else None for kind in types)
+    key = ambient, direct, *(value for name, value in params.items() if name != "jaxpr"), *shardings
+    if key not in variants:
+        is_wanted = ambient.active or contains(jaxpr, _asks_for_checks)
+        variants[key] = Program(_Source.of(params, types, ambient, direct)) if is_wanted else None
+    program = variants[key]
+    return program and program.latest
+
+
+def _asks_for_checks(eqn: JaxprEqn) -> bool:
+    scope = settings.recorded_in(eqn.ctx.xla_metadata) or settings.OFF
+    return scope.active or eqn.primitive.name == operations.REPORT
+
+
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """What a program is made from. Holding the jaxpr would keep it, and the program, in `_programs` for ever."""
+
+    function: Function
+    types: Sequence[Any]
+    in_avals: Sequence[Any]
+    refs: Sequence[int]  # Positions among the inputs, which the `captured_refs` follow.
+    captured_refs: Sequence[Any]
+
+    @classmethod
+    def of(cls, params: Params, types: Sequence[Any], ambient: Settings, direct: bool) -> "_Source":
+        jaxpr = params["jaxpr"]
+        pure, captured = jax_internals.discharge_refs(jaxpr) if jax_internals.uses_refs(jaxpr) else (jaxpr, ())
+        refs = [i for i, aval in enumerate(jaxpr.in_avals) if isinstance(aval, jax_internals.AbstractRef)]
+        is_operation = jax_files.defines_an_operation(jaxpr.debug_info.func_filename)
+        function = Function(
+            name=params["name"],
+            analysis=Analysis(pure, ambient, final=direct and not is_operation),
+            jit_params={name: value for name, value in params.items() if name != "jaxpr"},
+            debug_info=jaxpr.debug_info,
+            output_count=len(jaxpr.outvars),
+            is_operation=is_operation,
+            x64=jax.config.jax_enable_x64,
+        )
+        return cls(function, types, jaxpr.in_avals, [*refs, *range(len(jaxpr.invars), len(pure.invars))], captured)
+
+
+class Program:
+    """`params` are those of the `jit` to run. Its results are the function's outputs, and a status if it `has_status`.
+
+    The status holds the flag, and then a ticket (see `host_copies`) if the program can hand anything to the host.
+    """
+
+    def __init__(self, source: _Source, *, precise: bool = False) -> None:
+        self._source, self.precise = source, precise
+        self.function, self.refs, self.captured_refs = source.function, source.refs, source.captured_refs
+        self.call_numbers = _call_numbers[self.function.debug_info.func_src_info]
+        self.successor: Program | None = None
+        self.times_awaited = 0
+        analysis, count = self.function.analysis, self.function.output_count
+        graph = analysis.graph
+        self.inputs = graph.main.inputs
+        self.input_bytes = sum(map(operations.bytes_of, self.inputs))
+        self.raises = any(op.name == operations.BOUNDARY for op in graph.ops)
+
+        donated = [i for i, flag in enumerate(self.function.jit_params["donated_invars"]) if flag]
+        written = [i for i, value in zip(self.refs, graph.main.outputs[count:]) if value is not self.inputs[i]]
+        self.overwritten = donated + written
+        screen = self._screen()
+        self.layout = screen.layout if isinstance(screen, SavingScreen) else None
+        self.saved = {saved.position for saved in self.layout.plan.inputs} if self.layout else set()
+        self.trace = screen.trace
+        self.tests_every_output = screen.placement.tests_every_output
+
+        self.has_ticket = not isinstance(screen.registers[TICKET], Literal)
+        status = self._status(screen, donated)
+        self.has_status = bool(status)
+        outputs = screen.outputs_of(graph.main)
+        checked = screen.finish([*outputs[:count], *status, *outputs[count:]])
+        if self.refs:
+            checked = _with_refs(checked, source)
+        info = self.function.debug_info
+        names = info.result_paths and (*info.result_paths, *["check"] * len(status))
+        named = checked.replace(debug_info=info._replace(result_paths=names or None))
+        self.params = padded_jit_params(dict(self.function.jit_params), named)
+
+    def _screen(self) -> Screen:
+        analysis, source = self.function.analysis, self._source
+        # A later call may overwrite the others. A few small ones are as well copied, if a call is left pending.
+        others = [*self.refs, *(i for i, var in enumerate(self.inputs) if donors.may_be_donated(var.aval))]
+        is_heavy = sum(operations.bytes_of(self.inputs[i]) for i in others) > donors.LARGEST_COPY
+        saves = self.overwritten or self.refs or (is_heavy and not self.function.is_operation)
+        if plan := overwrites.plan_saving(analysis.graph, self.overwritten, others) if saves else None:
+            declared = zip(self.function.jit_params["in_shardings"], source.types)
+            shardings = [kind.sharding if own is jax_internals.UNSPECIFIED else own for own, kind in declared]
+            shardings += [ref.sharding for ref in self.captured_refs]
+            screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), precise=self.precise)
+        else:
+            screen = Screen(analysis, precise=self.precise)
+        screen.write()
+        return screen
+
+    def _status(self, screen: Screen, donated: Sequence[int]) -> list[Atom]:
+        if screen.flag is None and not self.has_ticket:
+            return []
+        words = [screen.flag or codes.constant(0), *[screen.registers[TICKET]] * self.has_ticket]
+        # JAX would give a status the buffer of any donation of its size, and not warn that this is of no use.
+        spare = collections.Counter(operations.size_of(self.inputs[i]) for i in donated)
+        spare -= collections.Counter(map(operations.size_of, screen.graph.main.outputs))
+        size = next(size for size in itertools.count(len(words)) if size not in spare)
+        return words if size == 1 else [screen.builder.emit(_padded, *words, size=size)]
+
+    @property
+    def latest(self) -> "Program":
+        return self.successor.latest if self.successor else self
+
+    def renew(self, *, precise: bool) -> "Program":
+        """Makes the program that takes this one's place. It knows of every donation so far."""
+        with jax_internals.top_level(), jax.enable_x64(self.function.x64):
+            self.successor = Program(self._source, precise=precise)
+        return self.successor
+
+    def compile(self) -> None:
+        jax_internals.compile_jaxpr(self._source.types, self.params)
+
+    @functools.cached_property
+    def tolerated_outputs(self) -> Mapping[int, int]:
+        """The outputs that can hold NaNs which are no fault, with the code of those."""
+        analysis = self.function.analysis
+        sources = {codes.LITERAL: nan_flow.literal_nans(analysis), codes.EXCUSED: nan_flow.excused_nans(analysis)}
+        reached = {code: nan_flow.downstream_floats(analysis, found) for code, found in sources.items()}
+        outputs = [*enumerate(analysis.graph.main.outputs[: self.function.output_count * analysis.watches_nan])]
+        floats = [(i, atom) for i, atom in outputs if operations.can_be_nan(atom)]
+        found = {i: codes.LITERAL for i, atom in floats if operations.is_nan_literal(atom)}
+        for code, values in reached.items():
+            found |= {i: code for i, atom in floats if isinstance(atom, Var) and atom in values}
+        return found
+
+    @functools.cached_property
+    def shown_trace(self) -> Trace | None:
+        """The faintest trace of a fault in an argument that the program is sure to discard, to flag or to keep."""
+        analysis = self.function.analysis
+        leaves = [op for op in analysis.graph.ops if not op.bodies]
+        watched = all((found := analysis.settings(op)).nan or found.excusing for op in leaves)
+        if self.refs or not (watched and analysis.watches_nan) or any(map(operations.is_sink, leaves)):
+            return None
+        keeps = not analysis.final and all(map(operations.keeps_infinities, analysis.graph.ops))
+        return Trace.NOT_FINITE if keeps else Trace.NAN
+
+
+def _padded(*words: jax.Array, size: int) -> jax.Array:
+    return jnp.stack([*words, *[jnp.uint32(0)] * (size - len(words))])
+
+
+def _with_refs(pure: Jaxpr, source: _Source) -> Jaxpr:
+    """Reads the Refs ahead of a pure program, and writes its last results to them."""
+    positions = source.refs
+
+    def run(*given: Any) -> list[Any]:
+        args = [*given, *source.captured_refs]
+        values = [arg[...] if i in positions else arg for i, arg in enumerate(args)]
+        results = jax_internals.call_p.bind(*values, call_jaxpr=pure)
+        for position, value in zip(positions, results[-len(positions) :]):
+            args[position][...] = value
+        return results[: -len(positions)]
+
+    with jax_internals.top_level():
+        return jax.make_jaxpr(run)(*source.in_avals)

@@ -1,0 +1,1 @@
+"""Whose code an operation or a call comes from."""
