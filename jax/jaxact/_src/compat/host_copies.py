@@ -34,9 +34,7 @@ _filed: dict[int, Copies] = {}
 
 def copy_to_host(ticket: jax.Array, key: Sequence[jax.Array], arrays: Sequence[jax.Array]) -> jax.Array:
     """Files `arrays` under a ticket and a key of two numbers. Returns the ticket, which is a new one if it was 0."""
-    widths = np.array([array.dtype.itemsize for array in arrays], _WORD)
-    header = jax.numpy.concatenate([jax.numpy.stack([ticket, *key]), widths])
-    return _copy_p.bind(header, *arrays)
+    return _copy_p.bind(jax.numpy.stack([ticket, *key]), *arrays)
 
 
 def take(ticket: int) -> Copies:
@@ -104,6 +102,8 @@ class _MetadataRequest(ctypes.Structure):
     )
 
 
+# The bytes of an element by the number of its type, for those with more than one.
+_WIDTHS = {3: 2, 4: 4, 5: 8, 7: 2, 8: 4, 9: 8, 10: 2, 11: 4, 12: 8, 15: 8, 16: 2, 18: 16}
 _METADATA_REQUEST = 1
 _INTERFACE_VERSION = 0, 4  # That of jaxlib 0.11.2.
 
@@ -115,14 +115,13 @@ def _handler(pointer: Any) -> None:
         metadata = request.metadata.contents
         (metadata.version.major, metadata.version.minor), metadata.traits = _INTERFACE_VERSION, 0
         return
-    first, *arrays = (item.contents for item in frame.args.items[: frame.args.size])
-    header = _view(first, _WORD.itemsize).view(_WORD).tolist()
-    ticket = _file(header, [_view(array, width) for array, width in zip(arrays, header[3:])])
+    header, *arrays = (_view(item.contents) for item in frame.args.items[: frame.args.size])
+    ticket = _file(header.view(_WORD).tolist(), arrays)
     ctypes.c_uint32.from_address(frame.rets.items[0].contents.data).value = ticket
 
 
-def _view(buffer: Any, width: int) -> np.ndarray:
-    size = width * math.prod(buffer.dims[: buffer.rank])
+def _view(buffer: Any) -> np.ndarray:
+    size = _WIDTHS.get(buffer.dtype, 1) * math.prod(buffer.dims[: buffer.rank])
     return np.frombuffer((ctypes.c_uint8 * size).from_address(buffer.data) if size else b"", np.uint8)
 
 

@@ -1,7 +1,7 @@
 """Writes a graph back as a jaxpr, with whatever a subclass adds to each operation."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -74,6 +74,9 @@ class Rewriter:
     def merge_devices(self, op: Op, stacked: dict[Hashable, Atom]) -> dict[Hashable, Atom]:
         """One value for each register, from those of a `shard_map`'s devices."""
         return {name: self.builder.emit(_largest, values) for name, values in stacked.items()}
+
+    def forget(self, values: Iterable[Var]) -> None:
+        """Drops the shadows of a body's values, before it is written again."""
 
     def keep(self, op: Op) -> None:
         self.builder.add(op.eqn.replace(invars=op.inputs, outvars=op.outputs))
@@ -178,6 +181,7 @@ class Rewriter:
         register_inputs = {name: bare_var(type_of(a).shape, type_of(a).dtype) for name, a in self.registers.items()}
         shadow_inputs = [*map(self._shadow_var, block.inputs, axes)]
         self.builder, self.registers = Builder(), dict(register_inputs)
+        self.forget([*block.inputs, *block.constants, *(var for inner in block.ops for var in inner.outputs)])
         for var, shadow in zip(block.inputs, shadow_inputs):
             if shadow is not None:
                 self.set_shadow(var, shadow)

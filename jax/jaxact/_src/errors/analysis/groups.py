@@ -15,7 +15,7 @@ def groups_of(graph: Graph) -> list[tuple[Op, ...]]:
     An optimizer takes each step for all parameters before the next. Its operations are grouped by the output that
     they lead to, so that few values pass between groups.
     """
-    last = last_steps(graph, graph.main, operations.ELEMENTWISE)
+    last = last_steps(graph, graph.main, lambda op: op.name in operations.ELEMENTWISE)
     by_output: dict[Op, None] = {}
     waiting = [*map(graph.producer, reversed(graph.main.outputs))]
     while waiting:

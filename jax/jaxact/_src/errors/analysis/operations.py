@@ -3,6 +3,7 @@
 A primitive that is in no table is taken to mix all its operands and to swallow their NaNs, which is always safe.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -200,11 +201,19 @@ def can_repeat(op: Op) -> bool:
 
 def size_of(atom: Atom) -> float:
     """The number of elements, which is infinite if it is symbolic."""
-    return 0 if not is_array(atom) else size if isinstance(size := type_of(atom).size, int) else math.inf
+    return _extent(atom.aval)[0]
 
 
 def bytes_of(atom: Atom) -> float:
-    return size_of(atom) and size_of(atom) * type_of(atom).dtype.itemsize
+    return _extent(atom.aval)[1]
+
+
+@functools.lru_cache(maxsize=4096)
+def _extent(aval: Any) -> tuple[float, float]:
+    if not isinstance(aval, ShapedArray) or aval.dtype == jax_internals.float0:
+        return 0, 0
+    size = aval.size if isinstance(aval.size, int) else math.inf
+    return size, size * aval.dtype.itemsize
 
 
 def is_small(atom: Atom) -> bool:

@@ -5,20 +5,24 @@ things spare that. The last, elementwise steps are computed once for the tests, 
 And a buffer that is updated in parts is saved as it ends up, with what each update overwrote.
 """
 
+import collections
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from jax.extend.core import Var
 
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.in_place import history_of
-from jaxact._src.rewrite.builder import Atom, variables
+from jaxact._src.rewrite.builder import Atom, type_of, variables
 from jaxact._src.rewrite.rebuild import manual_axes
 from jaxact._src.rewrite.walk import Block, Graph, Op
 
-_LIGHT = operations.ELEMENTWISE | operations.REARRANGEMENTS | operations.IDENTITIES | operations.UPDATES
+# XLA folds a transpose into the product before it, if nothing comes between them.
+_LIGHT = operations.ELEMENTWISE | operations.REARRANGEMENTS - {"transpose"} | operations.IDENTITIES | operations.UPDATES
 _WORTH_SPARING = 1 << 12  # Bytes; XLA copies a smaller input faster than a test could be computed twice.
+_TINY_STATE, _MODEST_STATE, _MODEST_ARRAY = 1 << 16, 1 << 25, 1 << 18  # Bytes.
+_WORTH_A_PRODUCT = 1 << 24  # Bytes of overwritten inputs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,29 @@ class SavingPlan:
     shard_map: Op | None
     inputs: tuple[SavedInput, ...]
     postponed: tuple[Op, ...]
+    # Each starts with a postponed product, and goes on with what can then be done. XLA has to be told to take them
+    # one by one, or it would have all the products in memory at once.
+    rounds: tuple[tuple[Op, ...], ...]
+
+
+def is_cheaper_to_return(graph: Graph, donated: Sequence[int]) -> bool:
+    """Whether a program had better return its donated inputs untouched, and build its outputs elsewhere.
+
+    That holds for a tiny state, and for a modest one with so many arrays that saving would slow the compiling.
+    """
+    inputs, outputs = [graph.main.inputs[i] for i in donated], graph.main.outputs
+    wanted, offered = (
+        collections.Counter((type_of(x).shape, type_of(x).dtype) for x in atoms if operations.is_array(x))
+        for atoms in (inputs, outputs)
+    )
+    if not wanted <= offered:  # JAX has to see for itself that a donation is of no use, to warn of it.
+        return False
+    size = sum(map(operations.bytes_of, inputs))
+    if size <= _TINY_STATE:
+        return True
+    kept = set(variables(history_of(graph, atom).start for atom in outputs))
+    rewritten = sum(operations.bytes_of(var) for var in inputs if var not in kept)
+    return size - rewritten <= _TINY_STATE and size <= min(_MODEST_STATE, _MODEST_ARRAY * len(inputs))
 
 
 def plan_saving(graph: Graph, overwritten: Collection[int], others: Collection[int]) -> SavingPlan | None:
@@ -52,7 +79,7 @@ def plan_saving(graph: Graph, overwritten: Collection[int], others: Collection[i
     large = {starts[i] for i in positions if i in overwritten and operations.bytes_of(starts[i]) > _WORTH_SPARING}
 
     ends = {}
-    last = last_steps(graph, block, _LIGHT)
+    last = last_steps(graph, block, lambda op: op.name in _LIGHT)
     for end in variables(block.outputs):
         history = history_of(graph, end)
         is_early = not last.issuperset(history.updates)
@@ -60,16 +87,17 @@ def plan_saving(graph: Graph, overwritten: Collection[int], others: Collection[i
             ends[history.start] = end, history.updates
     inputs = tuple(SavedInput(i, *ends.get(start, (start, ())), slots[i]) for i, start in starts.items())
     undone = {op for saved in inputs for op in (*saved.updates, graph.producer(saved.value)) if op}
-    return SavingPlan(mapped, inputs, _postponed(graph, block, large - ends.keys(), undone))
+    postponed = _postponed(graph, block, large - ends.keys(), undone)
+    return SavingPlan(mapped, inputs, postponed, _rounds(graph, block, postponed))
 
 
-def last_steps(graph: Graph, block: Block, names: Collection[str], excluded: Collection[Op] = ()) -> set[Op]:
-    """The operations with these names whose results go, through others like them, only to outputs and reductions."""
+def last_steps(graph: Graph, block: Block, is_step: Callable[[Op], bool], *, reductions: bool = True) -> set[Op]:
+    """The steps whose results go, through others like them, only to the block's outputs and to any `reductions`."""
     last: set[Op] = set()
-    for op in reversed(block.ops):
-        if op.name in names and op not in excluded:
-            users = (user for var in op.outputs for user in graph.users.get(var, ()))
-            last.update([op] * all(user in last or user.name in operations.REDUCTIONS for user in users))
+    ends = operations.REDUCTIONS if reductions else ()
+    for op in filter(is_step, reversed(block.ops)):
+        users = (user for var in op.outputs for user in graph.users.get(var, ()))
+        last.update([op] * all(user in last or user.name in ends for user in users))
     return last
 
 
@@ -97,20 +125,50 @@ def _can_undo(updates: Sequence[Op], buffer: Var, mapped: Op | None) -> bool:
     return 2 * written <= operations.size_of(buffer)
 
 
+def _thin_products(graph: Graph, block: Block) -> set[Op]:
+    """The products among the last steps, such as a small batch's gradients, that are far larger than their factors."""
+
+    def is_thin(op: Op) -> bool:
+        factors = sum(map(operations.bytes_of, op.inputs))
+        return op.name == "dot_general" and 4 * factors <= operations.bytes_of(op.outputs[0])
+
+    last = last_steps(
+        graph, block, lambda op: op.name in _LIGHT or op.name == "transpose" or is_thin(op), reductions=False
+    )
+    products = set(filter(is_thin, last))
+    return products | {op for op in last if op.name == "transpose" and graph.producer(op.inputs[0]) in products}
+
+
+def _rounds(graph: Graph, block: Block, postponed: Sequence[Op]) -> tuple[tuple[Op, ...], ...]:
+    products = [op for op in postponed if op.name == "dot_general"]
+    turns = {op: turn for turn, op in enumerate(products)}
+    rounds: list[list[Op]] = [[] for _ in products]
+    for op in block.ops if products else ():
+        earlier = (turns[source] for source in (op, *map(graph.producer, op.inputs)) if source in turns)
+        if (turn := max(earlier, default=None)) is not None:
+            turns[op] = turn
+            rounds[turn].append(op)
+    return tuple(map(tuple, rounds))
+
+
 def _postponed(graph: Graph, block: Block, inputs: Collection[Var], excluded: set[Op]) -> tuple[Op, ...]:
     """The last steps towards the outputs that can take the place of these inputs."""
     sizes = {operations.size_of(var) for var in inputs}
-    last = last_steps(graph, block, _LIGHT, excluded)
+    products = _thin_products(graph, block) if sum(map(operations.bytes_of, inputs)) > _WORTH_A_PRODUCT else set()
+
+    def is_step(op: Op) -> bool:
+        return op in products or (op.name in _LIGHT and op not in excluded)
+
     # What is postponed keeps its operands in memory, so a step that merges other large arrays is not.
-    sources: dict[Var, frozenset[Var]] = {}
-    for op in (op for op in block.ops if op in last):
+    last, sources = last_steps(graph, block, is_step), dict[Var, frozenset[Var]]()
+    for op in (op for op in block.ops if op in last and op not in products):
         large = [var for var in variables(op.inputs) if operations.bytes_of(var) > _WORTH_SPARING]
         behind = frozenset().union(*(sources.get(var, {var}) for var in large))
         sources.update(dict.fromkeys(op.outputs, behind))
         is_large = any(operations.bytes_of(var) > _WORTH_SPARING for var in op.outputs)
         if not is_large or (len(behind) > 1 and behind.isdisjoint(inputs)):
             excluded.add(op)
-    last = last_steps(graph, block, _LIGHT, excluded)
+    last = last_steps(graph, block, is_step)
 
     wanted = {var for var in variables(block.outputs) if operations.size_of(var) in sizes}
     chosen: set[Op] = set()

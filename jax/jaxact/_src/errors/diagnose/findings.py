@@ -7,16 +7,15 @@ from collections.abc import Iterator, Mapping
 import jax
 
 from jaxact._src.errors.analysis import nan_flow, operations
-from jaxact._src.errors.analysis.hazards import Divisor
 from jaxact._src.errors.diagnose import describe, replays, search
 from jaxact._src.errors.diagnose.record import Record, Replay, Spoilt, Suspect
 from jaxact._src.errors.passes import codes
-from jaxact._src.errors.passes.codes import EventKind
+from jaxact._src.errors.passes.codes import Event, EventKind
 from jaxact._src.errors.report.origin import Certainty, Effect
 from jaxact._src.rewrite.flow import Flow
 
 _MOST_SUSPECTS = 16  # In one array; the elements of any more are put down to the earliest.
-_LONGEST_HISTORY, _LARGEST_HISTORY = 64, 1 << 28  # Calls, and bytes of their arguments.
+_LONGEST_HISTORY, _LARGEST_HISTORY = 4096, 1 << 28  # Calls, and bytes of their arguments.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,12 +70,11 @@ def _without_a_replay(record: Record, certainty: Certainty) -> Diagnosis:
 
 
 def _flag_is_unexplained(record: Record, outcome: search.Outcome) -> bool:
-    event, analysis = record.flagged, record.function.analysis
-    if event is None or outcome.summary.recurred:
-        return False
-    # Outside a jitted function, a flag may stand for a scalar operand, or for any infinite quotient.
-    is_definite = event.op_index > 0 and not isinstance(analysis.hazards.get(record.ops[event.op_index]), Divisor)
-    return analysis.final or is_definite
+    # In eager code, the flag of a NaN in a scalar operand names the first operation, which may not use it.
+    is_definite = record.flagged and (record.function.analysis.final or record.flagged != Event(0, EventKind.NAN))
+    # Outputs that are alike share one flag.
+    in_an_output = record.flagged and record.flagged.kind is EventKind.NAN and any(outcome.summary.nan_tops)
+    return bool(is_definite) and not (outcome.summary.recurred or in_an_output)
 
 
 class _Reading:

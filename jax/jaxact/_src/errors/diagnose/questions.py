@@ -18,7 +18,7 @@ class Questions:
     def __init__(self, finding: Finding) -> None:
         self._first, self._code = finding.suspect.replay, finding.suspect.code
         self._last, self._output = finding.seen_in or (self._first, None)
-        self._path = _path(self._first, self._last, {})
+        self._path = _path(self._first, self._last)
         if not self._path:
             self._last, self._output, self._path = self._first, None, [self._first]
 
@@ -44,12 +44,19 @@ class Questions:
         return last.worst if self._output is None else last.tops[self._output], first
 
 
-def _path(first: Replay, last: Replay, known: dict[Replay, list[Replay]]) -> list[Replay]:
+def _path(first: Replay, last: Replay) -> list[Replay]:
     """The replays that lead from one to another, in order; none if those are no longer known."""
-    if last is first:
-        return [first]
-    if last not in known:
-        sources = (spoilt.source[0] for spoilt in last.record.inherited.values() if spoilt.source)
-        earlier = [*dict.fromkeys(replay for source in sources for replay in _path(first, source, known))]
-        known[last] = [*earlier, last] if earlier and last.record.can_replay else []
-    return known[last]
+    earlier, waiting = {last: None}, [last]
+    while waiting:
+        new = [source for source in _sources(waiting.pop()) if source not in earlier]
+        earlier |= dict.fromkeys(new)
+        waiting += new
+    path = {first: None} if first in earlier else {}
+    for replay in sorted(earlier, key=lambda replay: -replay.record.serial):
+        if replay.record.can_replay and any(source in path for source in _sources(replay)):
+            path[replay] = None
+    return [*path] if last in path else []
+
+
+def _sources(replay: Replay) -> list[Replay]:
+    return [spoilt.source[0] for spoilt in replay.record.inherited.values() if spoilt.source]

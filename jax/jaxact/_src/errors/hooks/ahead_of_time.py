@@ -40,7 +40,7 @@ class _Executable:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._inner, name)
-        return value[: self._program.function.output_count] if name in jax_internals.PER_OUTPUT else value
+        return value[self._program.outputs] if name in jax_internals.PER_OUTPUT else value
 
     def _latest(self) -> tuple[Program, Any]:
         if self._program.successor:
@@ -68,9 +68,9 @@ class _Executable:
 
 
 def _submit(program: Program, args: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
-    count = program.function.output_count
-    pending.submit(program, args, results[:count], results[count] if program.has_status else None, None)
-    return results[:count]
+    outputs, extras = program.split(results)
+    pending.submit(program, args, outputs, extras, None)
+    return outputs
 
 
 def _lowering_with_checks(stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -87,8 +87,8 @@ def _checking(stock: Callable[..., Any]) -> Callable[..., Any]:
         if program is None:
             return stock(*args, **params)
         results, executable, *rest = stock(*args, **program.params)
-        outputs, extras = results[: program.function.output_count], results[program.function.output_count :]
-        pending.submit(program, args, outputs, next(iter(extras), None), python)
+        outputs, extras = program.split(results)
+        pending.submit(program, args, outputs, extras, python)
         has_static = python is not None and len(python[2]) != len(args)
         return outputs, _Executable(executable, _Route(program, has_static), extras), *rest
 
@@ -99,7 +99,8 @@ def _with_the_flag(stock: Callable[..., Any]) -> Callable[..., Any]:
     def prepare_fast_path(executable: Any, tree: Any, args: Any, outputs: Any, *rest: Any) -> Any:
         if not isinstance(executable, _Executable):
             return stock(executable, tree, args, outputs, *rest)
-        results = (tree.unflatten(outputs), *executable.extras)
+        lead = len(executable.route.program.returned)
+        results = (tuple(executable.extras[:lead]), tree.unflatten(outputs), *executable.extras[lead:])
         leaves, whole = tracing_registry.flatten(results)
         data = stock(executable.executable, whole, args, leaves, *rest)
         _, hooked = jax_internals.dispatch_registry.flatten(_Results(executable.route, results))
@@ -116,24 +117,23 @@ class _Route:
     program: Program
     has_static: bool
 
-    def arrive(self, results: Sequence[Any]) -> Any:
+    def arrive(self, results: tuple[Any, ...]) -> Any:
         """Gives JAX the function's own outputs. Unless all is clear already, `finish` is called next."""
         state, program = local.state, self.program
         if marks or state.pending or program.precise or program.successor:
             is_clear = False
-        elif len(results) == 1:  # With no flag it only moves values, but those may be infinities.
+        elif len(results) == 2:  # With no flag it only moves values, but those may be infinities.
             is_clear = not infinities
         else:
-            is_clear = (state.ledger.waits or results[1].is_ready()) and not read_bits(results[1])
+            is_clear = (state.ledger.waits or results[2].is_ready()) and not read_bits(results[2])
         if is_clear:
             next(program.call_numbers)
         else:
             hook: list[Any] = []
-            status = results[1] if len(results) > 1 else None
-            hook.append(post_hook.swap_local(functools.partial(self.finish, hook, status)))
-        return results[0]
+            hook.append(post_hook.swap_local(functools.partial(self.finish, hook, results[0] + results[2:])))
+        return results[1]
 
-    def finish(self, hook: list[Any], status: Any, jitted: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+    def finish(self, hook: list[Any], extras: Sequence[Any], jitted: Any, args: Any, kwargs: Any, outputs: Any) -> None:
         """JAX's hook after a call is the only one that is told the arguments."""
         post_hook.set_local(hook[0])
         if local.state.judging:
@@ -142,7 +142,7 @@ class _Route:
         function = jax_internals.python_function(jitted)
         flat = jax_internals.dynamic_arguments(jitted, args, kwargs) if self.has_static and function else leaves
         python = (function, tree, leaves) if function else None
-        pending.submit(self.program, flat, tracing_registry.flatten(outputs)[0], status, python)
+        pending.submit(self.program, flat, tracing_registry.flatten(outputs)[0], extras, python)
         if self.program.successor:
             jax_internals.forget_executables(jitted)
 

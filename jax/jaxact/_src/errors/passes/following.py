@@ -1,6 +1,6 @@
 """Keeps a code beside each element of the program's values (see `codes`), through control flow too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from jax.extend.core import Literal, Var
 
@@ -34,6 +34,10 @@ class Following(Pass):
 
     def set_shadow(self, var: Var, shadow: Atom) -> None:
         self.codes[var] = shadow
+
+    def forget(self, values: Iterable[Var]) -> None:
+        for var in values:
+            self.codes.pop(var, None)
 
     def step(self, op: Op, given: Codes, zeros: Zeros | None = None) -> Step:
         return Step(self.graph, self.builder, op, given, zeros)

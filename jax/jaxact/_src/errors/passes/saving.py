@@ -37,6 +37,10 @@ class SavingScreen(Screen):
     def __init__(self, analysis: Analysis, plan: SavingPlan, shardings: Mapping[int, Any], *, precise: bool) -> None:
         super().__init__(analysis, precise=precise)
         self._plan, self._postponed = plan, set(plan.postponed)
+        self._block = plan.shard_map.bodies[0] if plan.shard_map else self.graph.main
+        self._products = {ops[0] for ops in plan.rounds}
+        self._waiting_for: list[Atom] = []
+        self._in_rounds = {op for ops in plan.rounds for op in ops}
         self._logs = {op: self._empty_log(op) for saved in plan.inputs for op in saved.updates}
         self.registers[_UPDATES_MADE] = literal(0, np.int32)
         self.layout = _layout(plan, shardings, [self.registers[name] for log in self._logs.values() for name in log])
@@ -60,12 +64,30 @@ class SavingScreen(Screen):
             self._save(body)
         super().leave(op, body)
 
+    def leaf(self, op: Op) -> None:
+        if op not in self._in_rounds:
+            super().leaf(op)
+
+    def test_outputs(self, block: Block) -> None:
+        for product, *rest in self._plan.rounds if block is self._block else ():
+            self.reduce_tests()
+            self._waiting_for = [self.registers[FLAG]]
+            for op in (product, *rest):
+                super().leaf(op)
+        super().test_outputs(block)
+
+    def _held_back(self, op: Op) -> Op:
+        """A product that starts a round, with factors that wait for the round before."""
+        operands = [*op.inputs, *self._waiting_for]
+        waited = self.builder.bind(lax.optimization_barrier_p, operands, [atom.aval for atom in operands])
+        return dataclasses.replace(op, inputs=[*waited[: len(op.inputs)]])
+
     def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
         super().test_result(var, op, is_written=op not in self._postponed)
 
     def keep(self, op: Op) -> None:
         if op not in self._logs:
-            super().keep(op)
+            super().keep(self._held_back(op) if op in self._products else op)
             return
         emit, registers, (operand, *rest) = self.builder.emit, self.registers, op.inputs
         position = 0 if op.name == "dynamic_update_slice" else 1
@@ -103,11 +125,15 @@ class SavingScreen(Screen):
         ticket, *waited = self.builder.bind(lax.optimization_barrier_p, [ticket, *operands], types)
         self.registers[TICKET] = ticket
         again: dict[Var, Atom] = dict(zip(operands, waited))
-        for op in self._plan.postponed:
-            outputs = [Var(var.aval) for var in op.outputs]
-            inputs = [atom if isinstance(atom, Literal) else again[atom] for atom in op.inputs]
-            super().keep(dataclasses.replace(op, inputs=inputs, outputs=outputs))
-            again.update(zip(op.outputs, outputs))
+        returned = set(variables(block.outputs))
+        for ops in ([op for op in self._plan.postponed if op not in self._in_rounds], *self._plan.rounds):
+            for op in filter(self._postponed.__contains__, ops):
+                outputs = [Var(var.aval) for var in op.outputs]
+                inputs = [atom if isinstance(atom, Literal) else again[atom] for atom in op.inputs]
+                copy = dataclasses.replace(op, inputs=inputs, outputs=outputs)
+                super().keep(self._held_back(copy) if op in self._products else copy)
+                again.update(zip(op.outputs, outputs))
+            self._waiting_for = [again[var] for op in ops for var in op.outputs if var in returned and var in again]
         self.replacements |= {var: again[var] for var in variables(block.outputs) if var in made}
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal, Var
 
@@ -22,6 +23,7 @@ from jaxact._src.errors.passes.zeros import Zeros
 from jaxact._src.rewrite.builder import Atom, type_of, variables
 from jaxact._src.rewrite.flow import handovers
 from jaxact._src.rewrite.walk import Block, Op
+from jaxact._src.source import provenance
 
 FLAG = "flag"
 SAW_INFINITY = 1  # The flag of an eager operation whose result is merely infinite.
@@ -30,7 +32,8 @@ _SAW_NAN = codes.TICKS  # Added to the code of a test for NaN, so that a flag sa
 _CLEAR = codes.constant(0)
 _COPIED_DEPTH = 48
 _RECOMPUTED = operations.ELEMENTWISE | operations.REDUCTIONS | {"broadcast_in_dim", "reshape", "squeeze"}
-_MOST_IN_A_KERNEL = 24
+_MOST_IN_A_KERNEL = 20
+_SUMMED = 1 << 16  # Elements.
 
 
 class Trace(enum.IntEnum):
@@ -69,6 +72,8 @@ class Screen(FaultFollowing):
         self.placement = Placement(analysis, precise=precise, followed=self._may_tolerate, groups=groups)
         self.trace = Trace.NAN
         self._quotients: set[Var] = set()  # Results whose own test stands for that of their divisor.
+        self._outputs = set(variables(self.graph.main.outputs))
+        self._first_alike: dict[Any, Op] = {}
         self._open: list[Op | None] = [None]
         # For each open block, the codes still to be reduced, by register and shape: a kernel for each is enough.
         self._unreduced: list[dict[tuple[Hashable, tuple[Any, ...]], list[Atom]]] = [{}]
@@ -146,6 +151,9 @@ class Screen(FaultFollowing):
 
     def _follow(self, op: Op) -> Codes:
         tolerated_too = not self._may_tolerate.isdisjoint(op.outputs)
+        is_tested = op in self.placement.swallowed or op in self.analysis.hazards
+        if not (tolerated_too or is_tested or any(map(self.codes_of, op.inputs))):
+            return ()
         given = [self._with_own_nans(atom, op) if tolerated_too else self.codes_of(atom) for atom in op.inputs]
         for atom in self.placement.swallowed.get(op, ()):
             failed = self._where_nan(atom, op)
@@ -168,7 +176,7 @@ class Screen(FaultFollowing):
         [result], keep, infinite, strict = op.outputs, True, False, self.analysis.settings(op).strict
         if isinstance(hazard, Divisor):
             infinite = operations.can_be_nan(result)
-            if infinite and not (self.analysis.final or strict or op.parent) and self._is_tested_output(result):
+            if infinite and not (self._precise or strict or op.parent) and self._is_tested_output(result):
                 self._quotients.add(result)
                 return found
             keep = self.graph.producer(hazard.value) is None
@@ -202,10 +210,16 @@ class Screen(FaultFollowing):
     def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
         """A result that `is_written` is read back for the test. XLA would otherwise compute it a second time."""
         value = self.builder.emit(lax.optimization_barrier, var) if is_written else var
+        if is_written and operations.size_of(var) >= _SUMMED and type_of(var).dtype == np.float32:
+            value = self.builder.emit(_total_magnitude, value)
         trace, if_infinite = Trace.NAN, None if self.analysis.final else codes.constant(SAW_INFINITY)
         if var in self._quotients:
             trace, if_infinite = Trace.NOT_FINITE, self.code_now(op, EventKind.HAZARD)
-        stamped = self.builder.emit(_test_result, value, self.code_now(op, EventKind.NAN), if_infinite)
+        if op and var in self._outputs:  # XLA compiles one kernel for all the tests that are alike, codes too.
+            named = self._first_alike.setdefault((var.aval, op.name, provenance.expression_of(op)), op)
+        else:
+            named = op
+        stamped = self.builder.emit(_test_result, value, self.code_now(named, EventKind.NAN), if_infinite)
         self._add(op, stamped, keep=is_written, trace=trace)
 
     def _where_nan(self, atom: Atom, op: Op) -> Atom:
@@ -260,6 +274,11 @@ def _entering(op: Op, region: set[Var]) -> set[Var]:
     if not region:
         return set()
     return set(variables(source for source, target in handovers(op) if target in region)) - region
+
+
+def _total_magnitude(x: Array) -> Array:
+    """NaN, or else infinite, only if an element is. XLA's CPU backend has a parallel kernel for it, ready compiled."""
+    return lax.reduce_sum(lax.mul(lax.abs(x), np.float32(2**-64)), range(x.ndim))
 
 
 def _test_result(x: Array, if_nan: Array, if_infinite: Array | None) -> Array:

@@ -201,7 +201,7 @@ class Taint(ClockedPass, FaultFollowing):
                 self.sink(op, stamped)
             found = self.with_failures(step, found, hazard, stamped)
         if self._extent.flagged == Event(op.index, EventKind.HAZARD) and op in self.analysis.hazards:
-            self._note(_RECURRED, self._stamp(op, self.analysis.hazards[op].find(self.builder)))
+            self._watch_for_failure(op)
 
         makers, tolerated_too = self._extent.nan_makers, not self._may_tolerate.isdisjoint(op.outputs)
         if not self.follows_literals or not (makers is None or op in makers or tolerated_too):
@@ -216,6 +216,12 @@ class Taint(ClockedPass, FaultFollowing):
         if self._extent.flagged == Event(op.index, EventKind.NAN):
             for var in filter(operations.can_be_nan, variables(values)):
                 self._note(_RECURRED, self.builder.emit(code_ops.where_nan, var, codes.constant(codes.FAULT)))
+
+    def _watch_for_failure(self, op: Op) -> None:
+        hazard, seen = self.analysis.hazards[op], codes.constant(codes.FAULT)
+        self._note(_RECURRED, self.builder.emit(code_ops.where, hazard.find(self.builder), seen))
+        if hazard.category == "divide":  # A flag may stand for any quotient that is not finite.
+            self._note(_RECURRED, self.builder.emit(code_ops.where_not_finite, op.outputs[0], seen))
 
     def _note_swallowing(self, op: Op) -> None:
         asked = self.question()

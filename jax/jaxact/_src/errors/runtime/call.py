@@ -67,6 +67,7 @@ class Call:
     infinities: Mapping[int, Callable[[], Source]]
     ids: Sequence[int] | None = None  # Of the arguments that were given, once some are replaced.
 
+    is_protected: bool = False
     is_judged: bool = False
     flag: int = 0
     copies: Mapping[Any, Copies] | None = None  # What each device handed to the host.
@@ -121,18 +122,21 @@ class Call:
 
     def protect(self, positions: Sequence[int]) -> None:
         """Copies these arguments, and those of NumPy's, whose buffers the caller may use again."""
-        given = self.args
-        changed = {i: np.array(arg) for i, arg in enumerate(given) if isinstance(arg, np.ndarray) and self.ids is None}
-        changed |= {i: jax_internals.copy_on_device(given[i]) for i in positions if not is_deleted(given[i])}
+        args = self.args
+        changed = {i: jax_internals.copy_on_device(args[i]) for i in positions if not is_deleted(args[i])}
+        if not self.is_protected:
+            changed |= {i: np.array(arg) for i, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+        self.is_protected = True
         if changed:
-            self._replace_args([changed.get(i, arg) for i, arg in enumerate(given)])
+            self.replace_args(changed)
 
-    def _replace_args(self, args: Sequence[Any]) -> None:
+    def replace_args(self, changed: Mapping[int, Any]) -> None:
+        given = self.args
+        self.ids, self.args = self.ids or [*map(id, given)], [changed.get(i, arg) for i, arg in enumerate(given)]
         if self.python:
             function, tree, leaves = self.python
-            replaced = {id(old): new for old, new in zip(self.args, args)}
+            replaced = {id(given[i]): new for i, new in changed.items() if i < len(given)}
             self.python = function, tree, [replaced.get(id(leaf), leaf) for leaf in leaves]
-        self.ids, self.args = self.ids or [*map(id, self.args)], args
 
     def record(self, inherited: Mapping[int, Spoilt]) -> Record:
         program, flagged = self.program, self.flag >= codes.FAULT
@@ -141,7 +145,7 @@ class Call:
         has_stand_ins = bool(program.overwritten) and not flagged
         args = self._arguments(self._saved() if flagged else self._stand_ins())
         if args is not None:
-            self._replace_args(args)
+            self.replace_args(dict(enumerate(args)))
         names = self.ledger.names()
         results = {key: arrays for copies in (self.copies or {}).values() for key, arrays in copies.items()}
         record = Record(

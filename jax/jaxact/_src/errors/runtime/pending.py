@@ -28,12 +28,14 @@ _WAITS_BEFORE_RENEWING = 8
 
 
 def submit(
-    program: Program, args: Sequence[Any], outputs: Sequence[Any], status: Any, python: PythonCall | None
+    program: Program, args: Sequence[Any], outputs: Sequence[Any], extras: Sequence[Any], python: PythonCall | None
 ) -> None:
-    """Takes a call that was just dispatched, and judges those that have finished."""
-    state = local.state
+    """Takes a call that was just dispatched, and judges those that have finished. `extras` are its other results."""
+    state, status = local.state, extras[-1] if program.has_status else None
     call = Call.now(program, args, outputs, status, python, state)
     eager_taint.inherit(call, args)
+    if program.returned:
+        call.replace_args(dict(zip(program.returned, extras)))
     if _is_awaited(call, state) or (not state.pending and call.is_finished):
         judge_first(state, len(state.pending))
         judging.judge(call)
@@ -56,7 +58,7 @@ def _is_awaited(call: Call, state: ThreadState) -> bool:
     if call.status is not None and not call.status.is_fully_addressable:
         return True
     # A fault that comes in with an argument may not set the flag, and then the call saves nothing.
-    if program.saved or program.overwritten:
+    if program.layout or program.overwritten:
         for earlier, _ in call.inherited.values():
             judge_through(state, earlier)
         return any(c.spoilt is None or position in c.spoilt for c, position in call.inherited.values())

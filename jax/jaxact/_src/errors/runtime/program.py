@@ -83,7 +83,8 @@ class _Source:
 
 
 class Program:
-    """`params` are those of the `jit` to run. Its results are the function's outputs, and a status if it `has_status`.
+    """`params` are those of the `jit` to run. Its results are the inputs that are `returned` untouched, then the
+    function's outputs, then a status if it `has_status`.
 
     The status holds the flag, and then a ticket (see `host_copies`) if the program can hand anything to the host.
     """
@@ -102,10 +103,15 @@ class Program:
 
         donated = [i for i, flag in enumerate(self.function.jit_params["donated_invars"]) if flag]
         written = [i for i, value in zip(self.refs, graph.main.outputs[count:]) if value is not self.inputs[i]]
-        self.overwritten = donated + written
-        screen = self._screen()
+        # A later call may overwrite these. A few small ones are as well copied, if a call is left pending.
+        others = [i for i, var in enumerate(self.inputs) if i not in donated and donors.may_be_donated(var.aval)]
+        is_heavy = sum(operations.bytes_of(self.inputs[i]) for i in others) > donors.LARGEST_COPY
+        must_save = bool(self.refs) or (is_heavy and not self.function.is_operation)
+        self.returned = donated if donated and not must_save and overwrites.is_cheaper_to_return(graph, donated) else []
+        self.overwritten = [] if self.returned else donated + written
+        screen = self._screen([*self.refs, *others] if self.overwritten or must_save else None)
         self.layout = screen.layout if isinstance(screen, SavingScreen) else None
-        self.saved = {saved.position for saved in self.layout.plan.inputs} if self.layout else set()
+        self.saved = {saved.position for saved in self.layout.plan.inputs} if self.layout else set(self.returned)
         self.trace = screen.trace
         self.tests_every_output = screen.placement.tests_every_output
 
@@ -113,21 +119,22 @@ class Program:
         status = self._status(screen, donated)
         self.has_status = bool(status)
         outputs = screen.outputs_of(graph.main)
-        checked = screen.finish([*outputs[:count], *status, *outputs[count:]])
+        checked = screen.finish([*(self.inputs[i] for i in self.returned), *outputs[:count], *status, *outputs[count:]])
         if self.refs:
             checked = _with_refs(checked, source)
         info = self.function.debug_info
-        names = info.result_paths and (*info.result_paths, *["check"] * len(status))
+        names = info.result_paths and (*["input"] * len(self.returned), *info.result_paths, *["check"] * len(status))
         named = checked.replace(debug_info=info._replace(result_paths=names or None))
-        self.params = padded_jit_params(dict(self.function.jit_params), named)
+        # JAX gives a donated buffer to the first result that fits it.
+        params, lead = dict(self.function.jit_params), len(self.returned)
+        params["out_shardings"] = (jax_internals.UNSPECIFIED,) * lead + params["out_shardings"]
+        params["out_layouts"] = (None,) * lead + params["out_layouts"]
+        self.params = padded_jit_params(params, named)
+        self.outputs = slice(lead, lead + count)  # Among the results.
 
-    def _screen(self) -> Screen:
+    def _screen(self, also_saved: Sequence[int] | None) -> Screen:
         analysis, source = self.function.analysis, self._source
-        # A later call may overwrite the others. A few small ones are as well copied, if a call is left pending.
-        others = [*self.refs, *(i for i, var in enumerate(self.inputs) if donors.may_be_donated(var.aval))]
-        is_heavy = sum(operations.bytes_of(self.inputs[i]) for i in others) > donors.LARGEST_COPY
-        saves = self.overwritten or self.refs or (is_heavy and not self.function.is_operation)
-        if plan := overwrites.plan_saving(analysis.graph, self.overwritten, others) if saves else None:
+        if plan := also_saved is not None and overwrites.plan_saving(analysis.graph, self.overwritten, also_saved):
             declared = zip(self.function.jit_params["in_shardings"], source.types)
             shardings = [kind.sharding if own is jax_internals.UNSPECIFIED else own for own, kind in declared]
             shardings += [ref.sharding for ref in self.captured_refs]
@@ -146,6 +153,10 @@ class Program:
         spare -= collections.Counter(map(operations.size_of, screen.graph.main.outputs))
         size = next(size for size in itertools.count(len(words)) if size not in spare)
         return words if size == 1 else [screen.builder.emit(_padded, *words, size=size)]
+
+    def split(self, results: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The function's outputs, and the other results."""
+        return results[self.outputs], [*results[: self.outputs.start], *results[self.outputs.stop :]]
 
     @property
     def latest(self) -> "Program":
