@@ -8,7 +8,8 @@ py_library(
     srcs = [
         "jaxact/__init__.py",
         "jaxact/_src/__init__.py",
-        "jaxact/_src/versions.py",
+        "jaxact/_src/compat/__init__.py",
+        "jaxact/_src/compat/versions.py",
     ],
     data = ["jaxact/py.typed"],
     imports = ["."],
@@ -16,15 +17,21 @@ py_library(
 )
 
 py_library(
-    name = "jax_internals",
-    srcs = ["jaxact/_src/jax_internals.py"],
+    name = "compat",
+    srcs = glob(["jaxact/_src/compat/*.py"]),
     deps = [":package"],
 )
 
 py_library(
     name = "rewrite",
     srcs = glob(["jaxact/_src/rewrite/*.py"]),
-    deps = [":jax_internals"],
+    deps = [":compat"],
+)
+
+py_library(
+    name = "source",
+    srcs = glob(["jaxact/_src/source/*.py"]),
+    deps = [":rewrite"],
 )
 
 [py_library(
@@ -36,16 +43,16 @@ py_library(
     deps = deps,
 ) for part, deps in {
     "dtypes": [
-        ":jax_internals",
+        ":compat",
         "//jaxlib",
     ],
-    "errors": [":rewrite"],
-    "numerics": [":jax_internals"],
-    "shapes": [":jax_internals"],
+    "errors": ["//jax/jaxact/_src/errors"],
+    "numerics": [":compat"],
+    "shapes": [":compat"],
     "sharding": [
         ":dtypes",
-        ":rewrite",
         ":shapes",
+        ":source",
         "//jaxlib",
     ],
 }.items()]

@@ -12,7 +12,10 @@ py_library(
     name = name,
     deps = [":support"],
 ) for name in [
+    "donation_test",
+    "explaining_test",
     "placement_test",
+    "running_ahead_test",
     "scopes_test",
     "verdicts_test",
 ]]
@@ -20,8 +23,8 @@ py_library(
 jax_test(
     name = "cost_test",
     deps = [
+        ":support",
         "//benchmarks:support",
-        "//jax:errors",
     ],
 )
 

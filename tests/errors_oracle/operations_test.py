@@ -11,7 +11,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import primitives
 
-from jaxact._src.errors import operations
+from jaxact._src.errors.analysis import operations
 from jaxact._src.rewrite import walk
 from tests.errors_oracle import extremes
 

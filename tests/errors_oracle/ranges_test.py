@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from jaxact._src.errors.ranges import Ranges
+from jaxact._src.errors.analysis.ranges import Ranges
 from jaxact._src.rewrite import walk
 from tests.errors_oracle import extremes
 

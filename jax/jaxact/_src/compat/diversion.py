@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def divert(function: types.FunctionType, handler: Callable[..., Any]) -> Callable[[], None]:
+def divert(function: Any, handler: Callable[..., Any]) -> Callable[[], None]:
     """Makes `function(...)` call `handler(original, ...)`, and returns the function that undoes this.
 
     Rebinding `jax.nn.gelu` would miss `from jax.nn import gelu`, re-exports and default arguments, so the function
@@ -16,13 +16,13 @@ def divert(function: types.FunctionType, handler: Callable[..., Any]) -> Callabl
     original.__kwdefaults__ = function.__kwdefaults__
     functools.update_wrapper(original, function)
     del original.__wrapped__  # type: ignore[attr-defined]
-    function.__wrapped__ = original  # type: ignore[attr-defined]
+    function.__wrapped__ = original
     function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_target": functools.partial(handler, original)}
     function.__code__ = _forward.__code__.replace(co_name=function.__name__)
 
     def undo() -> None:
         function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
-        del function.__wrapped__  # type: ignore[attr-defined]
+        del function.__wrapped__
 
     return undo
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxact._src.compat.versions import UnsupportedJaxError
 
@@ -127,12 +128,10 @@ def wrap_batching_rule(primitive: Any, wrapper: Callable[[Any], Any]) -> None:
 
 
 def record_own_tracebacks() -> None:
-    """In a backward pass, jax 0.11 gives whatever it traces the traceback of the forward equation.
+    """While it evaluates a jaxpr, JAX gives whatever it traces the traceback of the current equation.
 
-    That loses the lines of a `custom_vjp`, and leaves the first caller's line in the cached trace of a `jit`.
+    That leaves the first caller's line in the cached trace of a `jit`, and on jax 0.11 loses those of a `custom_vjp`.
     """
-    if hasattr(source_info_util, "extend_traceback"):
-        return
 
     def afresh(stock: Callable[..., Any]) -> Callable[..., Any]:
         def trace(*args: Any, **params: Any) -> Any:
@@ -145,7 +144,8 @@ def record_own_tracebacks() -> None:
 
         return trace
 
-    ad.fancy_transposes[ad.custom_lin_p] = afresh(ad.fancy_transposes[ad.custom_lin_p])
+    if not hasattr(source_info_util, "extend_traceback"):
+        ad.fancy_transposes[ad.custom_lin_p] = afresh(ad.fancy_transposes[ad.custom_lin_p])
     pjit._trace_for_jit = afresh(pjit._trace_for_jit)
 
 
@@ -216,6 +216,14 @@ def read_bits(array: Any) -> int:
         return int.from_bytes(local_value(array).tobytes(), sys.byteorder)
 
 
+def flat_view(array: Any, dtype: Any) -> np.ndarray:
+    """The elements of an array on one CPU, in any order. It cannot be donated while the view lasts."""
+    try:
+        return np.frombuffer(_export_buffer(array, 0), dtype)
+    except BufferError:  # It has a layout of its own.
+        return np.ravel(local_value(array))
+
+
 def local_shards(array: Any) -> Sequence[Any]:
     """The array on each of this process's devices, with no copy."""
     return array._arrays
@@ -237,8 +245,8 @@ def forget_executables(jitted: Any) -> None:
 
 def compile_jaxpr(types: Sequence[Any], params: dict[str, Any]) -> None:
     """Compiles a `jit` for arguments of these `argument_types`, so that its first call finds it in JAX's caches."""
-    lowering = {"lowering_platforms": None, "lowering_parameters": mlir.LoweringParameters(), "pgle_profiler": None}
-    pjit._resolve_and_lower(types, **params, **lowering).compile()
+    params = params | {"lowering_platforms": None, "lowering_parameters": mlir.LoweringParameters()}
+    pjit._resolve_and_lower(types, **params, pgle_profiler=None).compile()
 
 
 def argument_types(args: Sequence[Any]) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, new_jaxpr_eqn
 
@@ -57,6 +58,10 @@ class Builder:
         outputs = [Var(aval) for aval in types]
         self.add(new_jaxpr_eqn(list(args), outputs, primitive, params, frozenset(), ctx=_bare_context()))
         return outputs
+
+    def barrier(self, atom: Atom) -> Atom:
+        """The same value, which XLA neither folds nor fuses with what made it."""
+        return self.bind(lax.optimization_barrier_p, [atom], [atom.aval])[0]
 
     def splice(self, jaxpr: Jaxpr, args: Sequence[Atom]) -> list[Atom]:
         """Adds the equations of a jaxpr that has no constants."""

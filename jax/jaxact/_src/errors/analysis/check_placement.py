@@ -52,14 +52,23 @@ class Placement(nan_flow.Coverage):
 
     def may_discard(self, var: Var, *, infinite: bool = False) -> bool:
         """Whether a failure in a value is followed. If the value is `infinite` there, no zero mask can discard it."""
+        if self._groups and not all(self._is_beside(user, var) for user in self.graph.users.get(var, ())):
+            return False
         return self._precise or var in (self._selected if infinite else self._guarded)
+
+    def stands_for_its_divisor(self, op: Op) -> bool:
+        """Whether a quotient is only an output, whose test for infinities spares one of the divisor."""
+        hazard = self.analysis.hazard(op)
+        if hazard is None or hazard.category != "divide" or self._precise or self.analysis.settings(op).strict:
+            return False
+        return op.parent is None and op.outputs[0] in self.results and op.outputs[0] not in self.graph.users
 
     def is_deferred(self, op: Op) -> bool:
         """Whether the test of what an operation swallows is left for something later to discard."""
         if operations.is_sink(op) or not op.outputs:
             return False
         local = op.name in operations.ELEMENTWISE and operations.is_small(op.outputs[0])
-        return self._precise or (local and op.outputs[0] in self._selected)
+        return self._precise or (local and self.may_discard(op.outputs[0], infinite=True))
 
     @functools.cached_property
     def _guarded(self) -> set[Var]:
@@ -107,7 +116,8 @@ class Placement(nan_flow.Coverage):
                     yield var
 
     def _is_beside(self, op: Op, var: Var) -> bool:
-        return self._groups is None or self._groups.get(op, -1) == self._groups.get(self.graph.producers.get(var))  # type: ignore[arg-type]
+        maker = self.graph.producer(var)
+        return self._groups is None or (maker in self._groups and self._groups.get(op) == self._groups[maker])
 
     def visit(self, block: Block, covered: set[Var], *, for_real: bool = True) -> None:
         super().visit(block, covered, for_real=for_real)
@@ -166,7 +176,7 @@ def _guarded_values(analysis: Analysis, *, masks: tuple[str, ...]) -> set[Var]:
 
 def _may_be_a_mask(analysis: Analysis, atom: Atom, user: Op) -> bool:
     """A guess, which decides only how soon a discarded failure is known to be one."""
-    if isinstance(atom, Literal):
+    if isinstance(atom, Literal) or user.inputs[0] is user.inputs[1]:
         return False
     bounds = analysis.ranges[atom]
     return not bounds.nonzero and (operations.is_small(user.outputs[0]) or bounds.within(0, 1.01))

@@ -6,7 +6,7 @@ from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.overwrites import last_steps
 from jaxact._src.rewrite.walk import Graph, Op
 
-GROUP_SIZE = 100  # Operations.
+GROUP_SIZE = 64  # Operations.
 
 
 def groups_of(graph: Graph) -> list[tuple[Op, ...]]:

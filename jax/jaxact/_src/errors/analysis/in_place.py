@@ -20,7 +20,7 @@ class History:
 
 def history_of(graph: Graph, atom: Atom) -> History:
     history = History(atom)
-    while (op := graph.producer(history.start)) and (step := _step(graph, op, op.outputs.index(history.start))):
+    while (op := graph.producer(history.start)) and (step := _step(graph, op, _slot(op.outputs, history.start) or 0)):
         history = History(step.start, history.updates + step.updates, history.sliced or step.sliced)
     return history
 

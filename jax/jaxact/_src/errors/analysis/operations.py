@@ -71,6 +71,7 @@ ELEMENTWISE = (
 REDUCTIONS = _names("reduce_max reduce_min reduce_prod reduce_sum")
 CUMULATIONS = _names("cumlogsumexp cummax cummin cumprod cumsum")
 SUMS_OVER_DEVICES = _names("psum psum_invariant")
+ACROSS_DEVICES = _names("device_put reshard shard_map sharding_constraint")
 SCATTERS = _names("scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub")
 UPDATES = SCATTERS | {"dynamic_update_slice"}
 DECOMPOSITIONS = _names("""

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jaxact._src.compat import jax_internals
-from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.arrays import holds_nonfinite, to_host
 from jaxact._src.errors.analysis.hazards import Index
 from jaxact._src.errors.diagnose import describe, replays, search
@@ -58,7 +58,9 @@ class _Inquiry:
         if jax.process_count() > 1:
             facts["process"] = jax.process_index()
         swallowed_by = suspect.swallowed_by
-        if self.questions:
+        if self.questions and self._every_nan_mattered():
+            facts |= self._values(None)
+        elif self.questions:
             answer, own = self.questions.ask(code_ops.question(self.code))
             facts |= self._values(codes.FOCUS_TOP - answer if answer >= codes.FOCUS else None)
             if own.swallower is not None and own.swallower != self.op.index:
@@ -75,6 +77,17 @@ class _Inquiry:
         if imported := self.op.params.get("imported"):
             return imported.origin(origin)
         return _at_the_pole(self._with_kind(origin, ended_as_nan))
+
+    def _every_nan_mattered(self) -> bool:
+        """If so, the first NaN in the operation's result is the element to name, and no replay need be asked."""
+        analysis, outputs = self.analysis, self.op.outputs
+        if not (
+            analysis.final and self.finding.ended_as_nan and self.event.kind is EventKind.NAN and len(outputs) == 1
+        ):
+            return False
+        sources = nan_flow.literal_nans(analysis), nan_flow.excused_nans(analysis), nan_flow.nan_constants(analysis)
+        is_alone = self.replay.extent.nan_inputs == () and not any(any(found) for found in sources)
+        return is_alone and outputs[0] in nan_flow.sure_to_surface(analysis, self.graph.main.outputs)
 
     def _with_kind(self, origin: Origin, ended_as_nan: bool) -> Origin:
         """A zero divisor counts as a NaN if that is what it made, or what it made of a gradient."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxact._src.errors.analysis import nan_flow
 from jaxact._src.errors.diagnose import replays
 from jaxact._src.errors.diagnose.findings import Finding
 from jaxact._src.errors.diagnose.record import Replay
@@ -31,7 +32,7 @@ class Questions:
         return own if codes.FAULT <= own <= codes.FAULT_TOP else self._code
 
     def may_come_from_an_input(self) -> bool:
-        return self._first.extent.nan_inputs != () or bool(self._first.record.function.analysis.graph.main.constants)
+        return self._first.extent.nan_inputs != () or any(nan_flow.nan_constants(self._first.record.function.analysis))
 
     def ask(self, question: np.ndarray | None, *, serial: int | None = None) -> tuple[int, Summary]:
         """The largest code that mattered, and the summary of the first call."""

@@ -5,23 +5,28 @@ could have given an earlier fault, so a window changes the time that it takes an
 """
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis import groups, operations
+from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.arrays import holds_nan
+from jaxact._src.errors.analysis.hazards import Divisor
 from jaxact._src.errors.analysis.overwrites import executions
 from jaxact._src.errors.diagnose import describe, replays
 from jaxact._src.errors.diagnose.record import Record, Replay
 from jaxact._src.errors.passes import clock, codes
 from jaxact._src.errors.passes.codes import EventKind
 from jaxact._src.errors.passes.taint import Extent, Summary
+from jaxact._src.rewrite.builder import variables
 from jaxact._src.rewrite.flow import Flow
 from jaxact._src.rewrite.walk import Op
 
-SMALLEST_WINDOW = 2 * groups.GROUP_SIZE  # Operations.
+LONG_PROGRAM, SMALLEST_WINDOW = 200, 96  # Operations.
+_LARGER_WINDOW, _AFTERMATH_DEPTH = 600, 5
 _ELEMENTS_WORTH_OPTIMIZING = 300_000  # For each operation: optimizing it takes as long as it then saves.
 
 
@@ -80,18 +85,32 @@ def _past_the_clock(replay: Replay) -> Outcome:
 
 def _in_the_smallest_window(whole: Replay) -> Outcome:
     record, extent = whole.record, whole.extent
-    nan_outputs: frozenset[int] = frozenset()
-    seen: list[tuple[int, Sequence[Op]]] = []
-    is_long = len(record.ops) > SMALLEST_WINDOW
-    if is_long and extent.nan_makers is None:
-        seen, nan_outputs = _groups_that_saw_a_fault(whole)
-        extent = dataclasses.replace(extent, nan_makers=frozenset(op for _, group in seen for op in group))
+    has_windows = record.function.analysis.final
 
-    for window, elsewhere in _windows(record, seen) if is_long and record.function.analysis.final else ():
+    def attempt(window: frozenset[Op], elsewhere: int = 0) -> Outcome | None:
+        """`elsewhere` is the code of the earliest fault that there may be outside the window."""
         replay = dataclasses.replace(whole, extent=dataclasses.replace(extent, window=window))
         summary, marks = replays.taint(replay)
-        if summary.worst >= max(codes.FAULT, summary.escaped, elsewhere + 1):
-            return Outcome(replay, summary, marks, nan_outputs)
+        is_settled = summary.worst >= max(codes.FAULT, summary.escaped, elsewhere + 1)
+        return Outcome(replay, summary, marks, nan_outputs) if is_settled else None
+
+    nan_outputs: frozenset[int] = frozenset()
+    seen: list[tuple[int, Sequence[Op]]] = []
+    prefix = _prefix(record) if has_windows else None
+    if prefix and (len(prefix) <= 2 * LONG_PROGRAM or extent.nan_makers is not None):
+        if outcome := attempt(prefix):
+            return outcome
+        prefix = None
+    if len(record.ops) > LONG_PROGRAM and extent.nan_makers is None:
+        seen, nan_outputs = _groups_that_saw_a_fault(whole)
+        extent = dataclasses.replace(extent, nan_makers=frozenset(op for _, group in seen for op in group))
+    windows = [_first_groups(record, seen, SMALLEST_WINDOW)] if seen and has_windows else []
+    if prefix:
+        windows.append((prefix, 0))
+    elif windows and len(record.ops) > 3 * _LARGER_WINDOW:
+        windows.append(_first_groups(record, seen, _LARGER_WINDOW))
+    if outcome := next(filter(None, itertools.starmap(attempt, windows)), None):
+        return outcome
     replay = dataclasses.replace(whole, extent=extent)
     return Outcome(replay, *replays.taint(replay))
 
@@ -107,22 +126,32 @@ def _groups_that_saw_a_fault(replay: Replay) -> tuple[list[tuple[int, Sequence[O
     return [*seen], frozenset(i for i, holds in zip(asked, hold_nan) if holds)
 
 
-def _windows(record: Record, seen: Sequence[tuple[int, Sequence[Op]]]) -> Iterator[tuple[frozenset[Op], int]]:
-    """Each with the code of the earliest fault that there may be outside it."""
+def _first_groups(record: Record, seen: Sequence[tuple[int, Sequence[Op]]], size: int) -> tuple[frozenset[Op], int]:
+    """A window of about that size, and the code of when the first group outside it saw a fault."""
     window: set[Op] = set()
-    later = list(seen)
-    while later and len(window) < SMALLEST_WINDOW - groups.GROUP_SIZE // 2:
-        window.update(later.pop(0)[1])
-    if window:
-        yield frozenset(window), later[0][0] if later else 0
+    for code, group in seen:
+        if len(window) >= size:
+            return frozenset(window), code
+        window.update(group, _aftermath(record.function.analysis, group))
+    return frozenset(window), 0
 
-    # Then all that runs before the first output that may be spoilt. If that is a loss, the backward pass is spared.
+
+def _prefix(record: Record) -> frozenset[Op] | None:
+    """All that runs before the first output that the flag may concern. With a loss, that spares the backward pass."""
     graph = record.function.analysis.graph
-    starts = [var for op in window for var in op.outputs] + [graph.main.inputs[i] for i in record.inherited]
-    starts += record.ops[record.flagged.op_index].outputs if record.flagged else []
+    starts = [graph.main.inputs[position] for position in record.inherited]
+    starts += record.ops[record.flagged.op_index].outputs if record.flagged and record.ops else []
     reached = Flow(graph).downstream(starts)
-    makers = (graph.producer(atom) for atom in graph.main.outputs if graph.producer(atom) and atom in reached)
+    makers = (graph.producer(var) for var in variables(graph.main.outputs) if var in reached)
     last = min((op.index for op in makers if op), default=math.inf)
-    end = next((op.index for op in graph.main.ops if op.index > last), None)
-    if end is not None and end < 0.75 * len(graph.ops):
-        yield frozenset(graph.ops[:end]), 0
+    end = next((op.index for op in graph.main.ops if op.index > last), math.inf)
+    return frozenset(graph.ops[: int(end)]) if end < 0.6 * len(graph.ops) else None
+
+
+def _aftermath(analysis: Analysis, group: Sequence[Op]) -> list[Op]:
+    """The nearest users of a group's quotients. An infinite one flags no group on its way to becoming a NaN."""
+    found = dict.fromkeys(op for op in group if isinstance(analysis.hazard(op), Divisor))
+    for _ in range(_AFTERMATH_DEPTH):
+        users = (user for op in [*found] for var in op.outputs for user in analysis.graph.users.get(var, ()))
+        found |= dict.fromkeys(user for user in users if user.name != "dot_general" and not user.bodies)
+    return [*found]

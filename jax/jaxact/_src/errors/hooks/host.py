@@ -1,4 +1,4 @@
-"""Hooks on what the host does with an array outside any compiled program: reads, waits, callbacks, copies and deletion."""
+"""Hooks on what the host does with an array: reads, waits, callbacks, copies and deletion."""
 
 import threading
 from collections.abc import Callable

@@ -15,9 +15,10 @@ from typing import Any
 import jax
 
 from jaxact._src.compat import jax_internals
-from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_registry
+from jaxact._src.compat.jax_internals import ArrayImpl, post_hook, read_bits, tracing_registry
 from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards
+from jaxact._src.errors.passes import host_tests
 from jaxact._src.errors.runtime import donors, pending, shutdown
 from jaxact._src.errors.runtime.call import PythonCall
 from jaxact._src.errors.runtime.eager_taint import infinities, marks
@@ -122,6 +123,12 @@ class _Route:
         state, program = local.state, self.program
         if marks or state.pending or program.precise or program.successor:
             is_clear = False
+        elif tests := program.host_tests:
+            outputs = results[1]
+            tested: Sequence[Any] = (
+                [outputs] if type(outputs) is ArrayImpl else program.status_in(tracing_registry.flatten(outputs)[0], ())
+            )
+            is_clear = (state.ledger.waits or tested[-1].is_ready()) and not host_tests.flag_of(tests, tested)
         elif len(results) == 2:  # With no flag it only moves values, but those may be infinities.
             is_clear = not infinities
         else:

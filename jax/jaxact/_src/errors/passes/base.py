@@ -104,8 +104,9 @@ def _recall(loan: Array, count: Array, device: Array, *, types: tuple[Any, ...])
     def look_up(key: Any) -> Sequence[np.ndarray]:
         number, count, device = key.tolist()
         # A replay that takes another path than its call finds nothing, and will not repeat the fault either.
-        copies = _lent[number].get((count, device)) or [None] * len(stored)
-        return [np.zeros(s.shape, s.dtype) if c is None else portable.view(c, s) for c, s in zip(copies, stored)]
+        if copies := _lent[number].get((count, device)):
+            return [*map(portable.view, copies, stored)]
+        return [np.zeros(aval.shape, aval.dtype) for aval in stored]
 
     results = jax.pure_callback(look_up, stored, jnp.stack([loan, count, device]))
     return [portable.decode(result, dtype) for result, (_, dtype) in zip(results, types)]

@@ -37,8 +37,9 @@ class ClockedPass(Pass):
 
     def code_now(self, op: Op, kind: codes.EventKind) -> Atom:
         """The code of a fault in this execution of an operation."""
-        first = codes.constant(codes.FAULT_TOP - codes.site_tick(op.index, kind))
+        first: Atom = codes.constant(codes.FAULT_TOP - codes.site_tick(op.index, kind))
         epoch = self.registers[EPOCH]
+        first = self.builder.barrier(first)  # Kernels that differ only in a code are then compiled once.
         return first if isinstance(epoch, Literal) else self.builder.emit(lax.sub, first, epoch)
 
 

@@ -133,18 +133,18 @@ def mark(entry: Array, serial: Array) -> Array:
 
 
 def with_worst(register: Array, entry: Array) -> Array:
-    """The register, or the worst fault among some codes."""
-    return lax.max(register, faults(largest(entry)))
+    """The register, or the worst fault among some codes. XLA would copy a chain of these into each of its users."""
+    return lax.optimization_barrier(lax.max(register, faults(largest(entry))))
 
 
-def with_worst_at(worst_so_far: Array, place: Array, entry: Array, index: Array) -> tuple[Array, Array]:
-    found = faults(largest(entry))
-    return lax.max(worst_so_far, found), lax.select(codes.below(worst_so_far, found), index, place)
+def with_worst_at(register: Array, place: Array, entry: Array, index: Array) -> tuple[Array, Array]:
+    worst = with_worst(register, entry)
+    return worst, lax.optimization_barrier(lax.select(lax.eq(worst, register), place, lax.optimization_barrier(index)))
 
 
 def swallowing(register: Array, value: Array, entry: Array, asked: Array, code: Array) -> Array:
     asked_about = lax.bitwise_or(codes.at_least(entry, codes.FOCUS), lax.eq(entry, asked))
-    return lax.max(register, largest(where(lax.bitwise_and(is_nan(value), asked_about), code)))
+    return with_worst(register, where(lax.bitwise_and(is_nan(value), asked_about), lax.optimization_barrier(code)))
 
 
 def largest(*entries: Array) -> Array:

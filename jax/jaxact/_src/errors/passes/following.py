@@ -146,7 +146,7 @@ class FaultFollowing(Following):
         return self.builder.emit(code_ops.by_nan, result, step.largest([*step.given, *earlier], result), chosen)
 
     def is_skipped(self, op: Op) -> bool:
-        """A test for NaN passes no code on. And a copy of JAX's own NaN literal is made where it is used or returned."""
+        """A test for NaN passes no code on, and a copy of JAX's own NaN literal is made where it is used."""
         awaits_use = any(self.is_library_nan(var) and self.graph.users.get(var) for var in op.outputs)
         return awaits_use or self.analysis.handles_nan(op)
 

@@ -34,8 +34,12 @@ class Locate(Screen, ClockedPass):
             self.builder.memo[key] = ClockedPass.code_now(self, op, EventKind.HAZARD)
         super().leaf(op)
 
+    def code_now(self, op: Op | None, kind: EventKind) -> Atom:
+        """One code serves for every test, so that XLA compiles those that are alike only once."""
+        return codes.constant(codes.FAULT)
+
     def register_for(self, op: Op | None) -> Hashable:
-        return self._groups[op] if op in self._groups else FLAG
+        return FLAG if op is None or op.bodies else self._groups[op]
 
     def raise_register(self, register: Hashable, found: Sequence[Atom]) -> None:
         if register != FLAG:

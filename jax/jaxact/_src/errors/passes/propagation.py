@@ -77,7 +77,7 @@ def propagate(step: Step) -> Codes:
 
 def largest(builder: Builder, entries: Codes, like: Atom) -> Atom | None:
     """The elementwise maximum, as a shadow of `like`."""
-    present = list(dict.fromkeys(entry for entry in entries if entry and not isinstance(entry, Literal)))
+    present: list[Atom] = list(dict.fromkeys(entry for entry in entries if entry and not isinstance(entry, Literal)))
     present += [entry for entry in entries if isinstance(entry, Literal)]
     if not present:
         return None
@@ -218,7 +218,7 @@ def _selected(step: Step) -> Codes:
     return [step.largest([chooser, chosen], op.outputs[0])]
 
 
-def _select(which: Array, *cases: Array) -> Array:
+def _select(which: Array, *cases: Any) -> Array:
     shape = lax.broadcast_shapes(which.shape, *(case.shape for case in cases))
     return lax.select_n(*(jnp.broadcast_to(x, shape) for x in (which, *cases)))
 

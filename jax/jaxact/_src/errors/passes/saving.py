@@ -30,8 +30,8 @@ _UPDATES_MADE = "updates made"
 class SavingScreen(Screen):
     """`shardings` are those of the program's inputs.
 
-    Each device hands over the plan's inputs, and then a log for each of their updates. A log has a row for each execution: when
-    that was (from 1, or else 0), what it overwrote, and its indices.
+    Each device hands over the plan's inputs, and then a log for each of their updates. A log has a row for each
+    execution: when that was (from 1, or else 0), what it overwrote, and its indices.
     """
 
     def __init__(self, analysis: Analysis, plan: SavingPlan, shardings: Mapping[int, Any], *, precise: bool) -> None:
@@ -163,14 +163,14 @@ def _overwritten(buffer: Array, update: Array, *indices: Array, window: _Window 
         numbers.operand_batching_dims,
         numbers.scatter_indices_batching_dims,
     )
-    return lax.gather(buffer, *indices, reading, [sizes.get(axis, 1) for axis in range(buffer.ndim)], mode="clip")
+    return lax.gather(buffer, indices[0], reading, [sizes.get(axis, 1) for axis in range(buffer.ndim)], mode="clip")
 
 
 @jax.jit(static_argnames="window", donate_argnums=0)
 def _undo(buffer: Array, old: Array, *indices: Array, window: _Window | None) -> Array:
     if window is None:
         return lax.dynamic_update_slice(buffer, old, indices, allow_negative_indices=False)
-    return lax.scatter(buffer, *indices, old, window.numbers, mode=window.mode)
+    return lax.scatter(buffer, indices[0], old, window.numbers, mode=window.mode)
 
 
 def _after(first: Array, second: Array) -> tuple[Array, Array]:
@@ -183,7 +183,7 @@ def _with_row(log: Array, row: Array, number: Array) -> Array:
 
 def _save_if(flag: Array, ticket: Array, *arrays: Array, placed: tuple[AbstractMesh, tuple[Any, ...]] | None) -> Array:
     def save(ticket: Array, *arrays: Array) -> Array:
-        return host_copies.copy_to_host(ticket, [*map(np.uint32, KEY)], [*map(portable.encode, arrays)])
+        return host_copies.copy_to_host(ticket, [*map(jnp.uint32, KEY)], [*map(portable.encode, arrays)])
 
     if placed:  # Each device saves its own part; XLA would otherwise gather the whole on every one.
         mesh, specs = placed

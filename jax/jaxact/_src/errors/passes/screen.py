@@ -13,7 +13,7 @@ from jax.extend.core import Literal, Var
 from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.check_placement import Placement
-from jaxact._src.errors.analysis.hazards import Divisor
+from jaxact._src.errors.analysis.hazards import Divisor, Index
 from jaxact._src.errors.passes import code_ops, codes
 from jaxact._src.errors.passes.base import Effects
 from jaxact._src.errors.passes.codes import Event, EventKind
@@ -33,7 +33,7 @@ _CLEAR = codes.constant(0)
 _COPIED_DEPTH = 48
 _RECOMPUTED = operations.ELEMENTWISE | operations.REDUCTIONS | {"broadcast_in_dim", "reshape", "squeeze"}
 _MOST_IN_A_KERNEL = 20
-_SUMMED = 1 << 16  # Elements.
+_SUMMED = 1 << 18  # Elements.
 
 
 class Trace(enum.IntEnum):
@@ -42,6 +42,16 @@ class Trace(enum.IntEnum):
     NAN = 0
     NOT_FINITE = 1
     ANYTHING = 2
+
+
+def least_trace(analysis: Analysis, op: Op) -> Trace:
+    """A test of the results may stand for that of what an operation swallows, though it leaves no NaN there."""
+    swallows = operations.is_sink(op) or analysis.swallowed_operands(op) or analysis.settings(op).strict
+    return Trace.ANYTHING if swallows else Trace.NAN
+
+
+def flag_for(op: Op | None, kind: EventKind) -> int:
+    return codes.FAULT_TOP - codes.site_tick(op.index if op else 0, kind) + _SAW_NAN * (kind is EventKind.NAN)
 
 
 def flagged_event(flag: int, op_count: int) -> Event | None:
@@ -71,7 +81,6 @@ class Screen(FaultFollowing):
         self._may_tolerate = nan_flow.downstream_floats(analysis, tolerated if self.follows_literals else ())
         self.placement = Placement(analysis, precise=precise, followed=self._may_tolerate, groups=groups)
         self.trace = Trace.NAN
-        self._quotients: set[Var] = set()  # Results whose own test stands for that of their divisor.
         self._outputs = set(variables(self.graph.main.outputs))
         self._first_alike: dict[Any, Op] = {}
         self._open: list[Op | None] = [None]
@@ -100,8 +109,7 @@ class Screen(FaultFollowing):
         return FLAG
 
     def code_now(self, op: Op | None, kind: EventKind) -> Atom:
-        code = codes.FAULT_TOP - codes.site_tick(op.index if op else 0, kind)
-        return codes.constant(code + _SAW_NAN * (kind is EventKind.NAN))
+        return codes.constant(flag_for(op, kind))
 
     def sink(self, op: Op, entry: Atom) -> None:
         self._add(op, self.builder.emit(code_ops.faults, entry))
@@ -134,9 +142,8 @@ class Screen(FaultFollowing):
 
     def leaf(self, op: Op) -> None:
         self.keep(op)
-        # A test of the results may stand for these, though they do not leave a NaN there.
-        if operations.is_sink(op) or self.analysis.swallowed_operands(op) or self.analysis.settings(op).strict:
-            self.trace = Trace.ANYTHING
+        if self.trace is not Trace.ANYTHING:
+            self.trace = max(self.trace, least_trace(self.analysis, op))
         if op.name == operations.REPORT:
             self._add(op, self.builder.emit(code_ops.where, op.inputs[0], self.code_now(op, EventKind.HAZARD)))
         elif not self.is_skipped(op) or op in self.placement.swallowed:
@@ -171,26 +178,21 @@ class Screen(FaultFollowing):
 
     def _with_hazard(self, step: Step, found: Codes) -> Codes:
         op, hazard = step.op, self.analysis.hazard(step.op)
-        if hazard is None:
+        if hazard is None or self.placement.stands_for_its_divisor(op):
             return found
         [result], keep, infinite, strict = op.outputs, True, False, self.analysis.settings(op).strict
         if isinstance(hazard, Divisor):
             infinite = operations.can_be_nan(result)
-            if infinite and not (self._precise or strict or op.parent) and self._is_tested_output(result):
-                self._quotients.add(result)
-                return found
             keep = self.graph.producer(hazard.value) is None
             hazard = dataclasses.replace(hazard, value=self._own_copy(hazard.value))
-        stamped = self.builder.emit(
-            code_ops.where, self.failures(hazard, step.zeros), self.code_now(op, EventKind.HAZARD)
-        )
+        # Looking for rows of zeros among a scatter's updates may take a pass over them.
+        adds_rows = isinstance(hazard, Index) and hazard.addends is not None and bool(hazard.addends[1])
+        bad = hazard.find(self.builder) if adds_rows and not self._precise else self.failures(hazard, step.zeros)
+        stamped = self.builder.emit(code_ops.where, bad, self.code_now(op, EventKind.HAZARD))
         if self.placement.may_discard(result, infinite=infinite) and not strict:
             return self.with_failures(step, found, hazard, stamped)
         self._add(op, stamped, keep=keep)
         return found
-
-    def _is_tested_output(self, var: Var) -> bool:
-        return var in self.placement.results and var not in self.graph.users
 
     def _with_own_nans(self, atom: Atom, op: Op | None) -> Atom | None:
         """The codes of a value that meets others whose NaNs may be no fault, and so has to tell its own."""
@@ -212,13 +214,13 @@ class Screen(FaultFollowing):
         value = self.builder.emit(lax.optimization_barrier, var) if is_written else var
         if is_written and operations.size_of(var) >= _SUMMED and type_of(var).dtype == np.float32:
             value = self.builder.emit(_total_magnitude, value)
-        trace, if_infinite = Trace.NAN, None if self.analysis.final else codes.constant(SAW_INFINITY)
-        if var in self._quotients:
+        trace = Trace.NAN
+        if_infinite: Atom | None = None if self.analysis.final else codes.constant(SAW_INFINITY)
+        if op and self.placement.stands_for_its_divisor(op):
             trace, if_infinite = Trace.NOT_FINITE, self.code_now(op, EventKind.HAZARD)
+        named = op
         if op and var in self._outputs:  # XLA compiles one kernel for all the tests that are alike, codes too.
             named = self._first_alike.setdefault((var.aval, op.name, provenance.expression_of(op)), op)
-        else:
-            named = op
         stamped = self.builder.emit(_test_result, value, self.code_now(named, EventKind.NAN), if_infinite)
         self._add(op, stamped, keep=is_written, trace=trace)
 

@@ -129,6 +129,8 @@ class Taint(ClockedPass, FaultFollowing):
     def _assign(self, var: Var, entry: Atom | None) -> None:
         if entry is None:
             return
+        if len(self.graph.users.get(var, ())) > 1:  # XLA would compute the codes again for each user.
+            entry = self.builder.barrier(entry)
         self.codes[var] = entry
         if var in self._leaving:
             self._note(_ESCAPED, entry)

@@ -16,7 +16,7 @@ from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.arrays import is_deleted
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.record import Record, Spoilt
-from jaxact._src.errors.passes import codes, saving, screen
+from jaxact._src.errors.passes import codes, host_tests, saving, screen
 from jaxact._src.errors.passes.screen import Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Source
@@ -53,7 +53,7 @@ class Call:
     program: Program
     args: Sequence[Any]
     outputs: Sequence[Any]
-    status: Any
+    status: Sequence[Any]  # See `Program.status_in`.
     python: PythonCall | None
     ledger: Ledger
     scoped: bool
@@ -90,7 +90,7 @@ class Call:
 
     @property
     def is_finished(self) -> bool:
-        return self.status is None or self.status.is_ready()
+        return not self.status or self.status[-1].is_ready()
 
     @property
     def transformations(self) -> frozenset[str]:
@@ -98,8 +98,12 @@ class Call:
 
     def read_status(self) -> None:
         """Waits for the call."""
-        if (status := self.status) is not None:
-            bits, self.status = jax_internals.read_bits(status), None
+        arrays, self.status = self.status, ()
+        if arrays and self.program.host_tests:
+            self.flag = host_tests.flag_of(self.program.host_tests, arrays)
+        elif arrays:
+            [status] = arrays
+            bits = jax_internals.read_bits(status)
             self.flag = bits & _WORD
             if self.program.has_ticket and (bits > _WORD or len(status.sharding.device_set) > 1):
                 shards = jax_internals.local_shards(status)
@@ -111,7 +115,7 @@ class Call:
     def release(self) -> None:
         self.args = self.outputs = ()
         self.python = self.copies = None
-        self.inherited = self.infinities = {}
+        self.inherited, self.infinities = {}, {}
 
     def at_risk(self) -> list[int]:
         """The arguments that a later call may donate, unless the program saves them itself."""
@@ -127,6 +131,8 @@ class Call:
         if not self.is_protected:
             changed |= {i: np.array(arg) for i, arg in enumerate(args) if isinstance(arg, np.ndarray)}
         self.is_protected = True
+        if self.status and self.program.host_tests and any(donors.may_be_donated(x) for x in self.status):
+            self.status = [*map(jax_internals.copy_on_device, self.status)]
         if changed:
             self.replace_args(changed)
 

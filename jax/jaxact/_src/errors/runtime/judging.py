@@ -12,7 +12,7 @@ import jax
 from jaxact._src.compat import jax_files, jax_internals
 from jaxact._src.errors.diagnose.findings import diagnose, finding_in
 from jaxact._src.errors.diagnose.record import Spoilt
-from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes import codes, host_tests
 from jaxact._src.errors.passes.screen import SAW_INFINITY, Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Effect
@@ -26,6 +26,8 @@ _ALWAYS_TIDIED = 64  # Unused results; more are looked over only now and then.
 
 def judge(call: Call) -> None:
     """Waits for a call. Any thread may do this, and only the first has anything to do."""
+    if call.is_judged:
+        return
     with call.lock:
         if call.is_judged:
             return
@@ -46,7 +48,7 @@ def _judge(call: Call) -> None:
         return None
     if call.inherited:
         for earlier, _ in call.inherited.values():
-            earlier.is_judged or judge(earlier)
+            judge(earlier)
         call.inherited = {i: (c, p) for i, (c, p) in call.inherited.items() if c.spoilt is None or p in c.spoilt}
         if program.function.name in (jax_files.WHERE, "select_n"):
             eager_taint.note_where(call)
@@ -55,20 +57,21 @@ def _judge(call: Call) -> None:
     except jax.errors.JaxRuntimeError:  # Whoever reads its outputs gets that error.
         return _conclude(call, {})
     flagged = call.flag >= codes.FAULT
-    if (call.flag or (eager_taint.infinities and not program.has_status)) and not program.function.analysis.final:
+    is_infinite = 0 < call.flag <= codes.FAULT_TOP or (eager_taint.infinities and not program.has_flag)
+    if is_infinite and not program.function.analysis.final:
         eager_taint.note_infinity(call)
     if not (flagged or call.inherited) or not policy.wants_findings(call.ledger, call.scoped):
         return conclude_clean(call)
 
-    earlier = [earlier for earlier, _ in call.inherited.values()]
-    inherited = max([source.trace for source in earlier], default=Trace.NAN)
-    is_shown = not earlier or (program.shown_trace is not None and inherited <= program.shown_trace)
+    sources = [source for source, _ in call.inherited.values()]
+    inherited = max([source.trace for source in sources], default=Trace.NAN)
+    is_shown = not sources or (program.shown_trace is not None and inherited <= program.shown_trace)
     call.trace = max(inherited, program.trace if flagged else Trace.NAN) if is_shown else Trace.ANYTHING
-    is_clear = not call.flag or (call.flag == SAW_INFINITY and inherited is Trace.NAN)
-    if is_shown and is_clear and program.tests_every_output:
+    harmless = SAW_INFINITY if inherited is Trace.NAN else 0
+    if is_shown and call.flag <= harmless and (program.tests_every_output or _flag_of_outputs(call) <= harmless):
         return conclude_clean(call)
 
-    deferred = [source for source in earlier if source.spoilt is None]
+    deferred = [source for source in sources if source.spoilt is None]
     call.deferred_count = 1 + sum([source.deferred_count for source in deferred])
     call.deferred_bytes = sum([source.deferred_bytes for source in deferred], program.input_bytes)
     is_long = deferred and (call.deferred_count > _MOST_DEFERRED or call.deferred_bytes > _MOST_DEFERRED_BYTES)
@@ -78,6 +81,14 @@ def _judge(call: Call) -> None:
     call.protect(call.at_risk())
     if call.marked is None:
         eager_taint.mark(call, enumerate(call.outputs))
+
+
+def _flag_of_outputs(call: Call) -> int:
+    tests = call.program.output_tests
+    tested = [call.outputs[test.position] for test in tests or ()]
+    if tests is None or not all(not array.is_deleted() and array.is_ready() for array in tested):
+        return codes.FAULT
+    return host_tests.flag_of(tests, tested)
 
 
 def conclude_clean(call: Call, *, was_flagged: bool = False) -> None:
@@ -131,7 +142,7 @@ def _replay(call: Call) -> None:
 def spoilt_in(output: Output) -> Spoilt | None:
     """What is wrong with an output, for which its call is replayed if that was deferred."""
     call, position = output
-    call.is_judged or judge(call)
+    judge(call)
     if call.spoilt is None:
         with call.lock:
             if call.spoilt is None:
@@ -165,7 +176,8 @@ def _remember(call: Call) -> None:
         dead = [entry for entry in [*unused] if not eager_taint.is_alive(entry)]
         first = next((entry for entry in dead if not _is_expendable(entry) and _is_forgotten(entry)), None)
         for entry in dead:
-            entry is first or unused.pop(entry, None)
+            if entry is not first:
+                unused.pop(entry, None)
 
 
 def _is_expendable(call: Call) -> bool:

@@ -31,7 +31,7 @@ def submit(
     program: Program, args: Sequence[Any], outputs: Sequence[Any], extras: Sequence[Any], python: PythonCall | None
 ) -> None:
     """Takes a call that was just dispatched, and judges those that have finished. `extras` are its other results."""
-    state, status = local.state, extras[-1] if program.has_status else None
+    state, status = local.state, program.status_in(outputs, extras)
     call = Call.now(program, args, outputs, status, python, state)
     eager_taint.inherit(call, args)
     if program.returned:
@@ -39,7 +39,7 @@ def submit(
     if _is_awaited(call, state) or (not state.pending and call.is_finished):
         judge_first(state, len(state.pending))
         judging.judge(call)
-    elif status is None and not call.inherited:
+    elif not status and not call.inherited:
         judging.judge(call)
     else:
         _leave_pending(call, state)
@@ -55,7 +55,7 @@ def _is_awaited(call: Call, state: ThreadState) -> bool:
     if state.is_worker and not state.depth and settings.default.active:
         return True
     # A replay across processes is a collective, so all of them have to start it at the same point.
-    if call.status is not None and not call.status.is_fully_addressable:
+    if program.has_status and not call.status[0].is_fully_addressable:
         return True
     # A fault that comes in with an argument may not set the flag, and then the call saves nothing.
     if program.layout or program.overwritten:
@@ -138,7 +138,7 @@ def before_losing(array: Any | None) -> None:
     state = local.state
     if state.judging:
         return
-    if array is None or any(arg is array for call in state.pending for arg in call.args):
+    if array is None or any(arg is array for call in state.pending for arg in (*call.args, *call.status)):
         judge_first(state, len(state.pending))
     for call in _deferred_calls():
         call.protect(call.at_risk() if array is None else [i for i, arg in enumerate(call.args) if arg is array])

@@ -18,7 +18,8 @@ from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.settings import Settings
 from jaxact._src.errors.diagnose.record import Function
 from jaxact._src.errors.passes import codes
-from jaxact._src.errors.passes.base import TICKET
+from jaxact._src.errors.passes.base import TICKET, Effects, Pass
+from jaxact._src.errors.passes.host_tests import HostTest, host_tests, output_tests
 from jaxact._src.errors.passes.saving import SavingScreen
 from jaxact._src.errors.passes.screen import Screen, Trace
 from jaxact._src.errors.runtime import donors
@@ -101,36 +102,58 @@ class Program:
         self.input_bytes = sum(map(operations.bytes_of, self.inputs))
         self.raises = any(op.name == operations.BOUNDARY for op in graph.ops)
 
-        donated = [i for i, flag in enumerate(self.function.jit_params["donated_invars"]) if flag]
-        written = [i for i, value in zip(self.refs, graph.main.outputs[count:]) if value is not self.inputs[i]]
+        self._donated = [i for i, flag in enumerate(self.function.jit_params["donated_invars"]) if flag]
+        self.returned, self.overwritten, also_saved = self._provide_for_overwriting()
+        screen = self._screen(also_saved)
+        self.layout = screen.layout if isinstance(screen, SavingScreen) else None
+        self.saved = {saved.position for saved in self.layout.plan.inputs} if self.layout else set(self.returned)
+        self.tests_every_output = screen.placement.tests_every_output
+
+        rewrite: Pass = screen
+        if (
+            on_host := not (self.layout or precise)
+            and self._suits_host_tests()
+            and host_tests(analysis, screen.placement)
+        ):
+            rewrite = Pass(analysis, Effects.HAPPEN)
+            rewrite.run(graph.main)
+        else:
+            screen.write()
+        self.host_tests, self.trace = on_host or (list[HostTest](), screen.trace)
+        self.has_ticket = not isinstance(screen.registers[TICKET], Literal)
+        status = self._status(screen)
+        self.has_status, self.has_flag = bool(status), bool(status or on_host)
+        self.outputs = slice(len(self.returned), len(self.returned) + count)  # Among the results.
+        self.params = self._params(rewrite, status)
+
+    def _provide_for_overwriting(self) -> tuple[list[int], list[int], list[int] | None]:
+        """The inputs to return untouched, those that are overwritten, and any others to save with them."""
+        graph, donated = self.function.analysis.graph, self._donated
+        final_values = graph.main.outputs[self.function.output_count :]
+        written = [i for i, value in zip(self.refs, final_values) if value is not self.inputs[i]]
         # A later call may overwrite these. A few small ones are as well copied, if a call is left pending.
         others = [i for i, var in enumerate(self.inputs) if i not in donated and donors.may_be_donated(var.aval)]
         is_heavy = sum(operations.bytes_of(self.inputs[i]) for i in others) > donors.LARGEST_COPY
-        must_save = bool(self.refs) or (is_heavy and not self.function.is_operation)
-        self.returned = donated if donated and not must_save and overwrites.is_cheaper_to_return(graph, donated) else []
-        self.overwritten = [] if self.returned else donated + written
-        screen = self._screen([*self.refs, *others] if self.overwritten or must_save else None)
-        self.layout = screen.layout if isinstance(screen, SavingScreen) else None
-        self.saved = {saved.position for saved in self.layout.plan.inputs} if self.layout else set(self.returned)
-        self.trace = screen.trace
-        self.tests_every_output = screen.placement.tests_every_output
+        if self.refs or (is_heavy and not self.function.is_operation):
+            return [], donated + written, [*self.refs, *others]
+        if not donated or overwrites.is_cheaper_to_return(graph, donated):
+            return donated, [], None
+        return [], donated, others
 
-        self.has_ticket = not isinstance(screen.registers[TICKET], Literal)
-        status = self._status(screen, donated)
-        self.has_status = bool(status)
-        outputs = screen.outputs_of(graph.main)
-        checked = screen.finish([*(self.inputs[i] for i in self.returned), *outputs[:count], *status, *outputs[count:]])
-        if self.refs:
-            checked = _with_refs(checked, source)
-        info = self.function.debug_info
-        names = info.result_paths and (*["input"] * len(self.returned), *info.result_paths, *["check"] * len(status))
-        named = checked.replace(debug_info=info._replace(result_paths=names or None))
+    def _params(self, rewrite: Pass, status: Sequence[Atom]) -> Params:
+        count, lead, info = self.function.output_count, len(self.returned), self.function.debug_info
+        outputs = rewrite.outputs_of(rewrite.graph.main)
         # JAX gives a donated buffer to the first result that fits it.
-        params, lead = dict(self.function.jit_params), len(self.returned)
+        checked = rewrite.finish(
+            [*(self.inputs[i] for i in self.returned), *outputs[:count], *status, *outputs[count:]]
+        )
+        if self.refs:
+            checked = _with_refs(checked, self._source)
+        names = info.result_paths and (*["input"] * lead, *info.result_paths, *["check"] * len(status))
+        params = dict(self.function.jit_params)
         params["out_shardings"] = (jax_internals.UNSPECIFIED,) * lead + params["out_shardings"]
         params["out_layouts"] = (None,) * lead + params["out_layouts"]
-        self.params = padded_jit_params(params, named)
-        self.outputs = slice(lead, lead + count)  # Among the results.
+        return padded_jit_params(params, checked.replace(debug_info=info._replace(result_paths=names or None)))
 
     def _screen(self, also_saved: Sequence[int] | None) -> Screen:
         analysis, source = self.function.analysis, self._source
@@ -141,18 +164,31 @@ class Program:
             screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), precise=self.precise)
         else:
             screen = Screen(analysis, precise=self.precise)
-        screen.write()
         return screen
 
-    def _status(self, screen: Screen, donated: Sequence[int]) -> list[Atom]:
+    def _suits_host_tests(self) -> bool:
+        params = self.function.jit_params
+        is_placed = any(s is not jax_internals.UNSPECIFIED for s in (*params["in_shardings"], *params["out_shardings"]))
+        is_spread = any(kind.sharding and kind.sharding.num_devices > 1 for kind in self._source.types)
+        # Outside a scope, a function that is not known to donate could take an output before it is tested.
+        is_watched = self.function.analysis.ambient.active and not self.refs
+        return (
+            is_watched and jax.default_backend() == "cpu" and params["ctx_mesh"].empty and not (is_placed or is_spread)
+        )
+
+    def _status(self, screen: Screen) -> list[Atom]:
         if screen.flag is None and not self.has_ticket:
             return []
         words = [screen.flag or codes.constant(0), *[screen.registers[TICKET]] * self.has_ticket]
         # JAX would give a status the buffer of any donation of its size, and not warn that this is of no use.
-        spare = collections.Counter(operations.size_of(self.inputs[i]) for i in donated)
+        spare = collections.Counter(operations.size_of(self.inputs[i]) for i in self._donated)
         spare -= collections.Counter(map(operations.size_of, screen.graph.main.outputs))
         size = next(size for size in itertools.count(len(words)) if size not in spare)
         return words if size == 1 else [screen.builder.emit(_padded, *words, size=size)]
+
+    def status_in(self, outputs: Sequence[Any], extras: Sequence[Any]) -> Sequence[Any]:
+        """The arrays that the flag is read from."""
+        return extras[-1:] if self.has_status else [outputs[test.position] for test in self.host_tests]
 
     def split(self, results: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         """The function's outputs, and the other results."""
@@ -183,6 +219,12 @@ class Program:
         for code, values in reached.items():
             found |= {i: code for i, atom in floats if isinstance(atom, Var) and atom in values}
         return found
+
+    @functools.cached_property
+    def output_tests(self) -> list[HostTest] | None:
+        """For a program that moves NaNs to its outputs untested, a way to see that it moved none."""
+        is_local = not any(op.name in operations.ACROSS_DEVICES for op in self.function.analysis.graph.ops)
+        return output_tests(self.function.analysis) if is_local and self._suits_host_tests() else None
 
     @functools.cached_property
     def shown_trace(self) -> Trace | None:

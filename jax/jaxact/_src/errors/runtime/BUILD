@@ -1,0 +1,11 @@
+load("@rules_python//python:defs.bzl", "py_library")
+
+py_library(
+    name = "runtime",
+    srcs = glob(["*.py"]),
+    visibility = [
+        "//jax/jaxact/_src/errors/hooks:__pkg__",
+        "//jax/jaxact/_src/errors:__pkg__",
+    ],
+    deps = ["//jax/jaxact/_src/errors/diagnose"],
+)
