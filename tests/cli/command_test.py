@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -31,7 +32,8 @@ class Case(parameterized.TestCase):
         return run.returncode, run.stdout, run.stderr
 
     def jaxact(self, *args):
-        return self.python("-m", "jaxact", *args)
+        status, stdout, stderr = self.python("-m", "jaxact", *args)
+        return status, stdout, re.sub(r"(?m)^jaxact: (found|\d+ s:) .*\n", "", stderr)  # Progress, on a slow machine.
 
 
 class AsPythonWouldTest(Case):
@@ -101,6 +103,11 @@ class FaultTest(Case):
         ("last_call", "jax.jit(jnp.linalg.cholesky)(-jnp.eye(500))", ""),
         ("before_exit", "jax.jit(lambda x: jnp.log(x @ x))(-jnp.eye(500) + 0.001); raise SystemExit(0)", ""),
         ("in_a_try_block", "try: print(jnp.log(-1.0))\nexcept Exception: pass\nfinally: print('closed')", "closed\n"),
+        (
+            "waited_for_before_an_abrupt_exit",
+            "jax.jit(lambda x: jnp.log(x @ x))(-jnp.eye(500) + 0.001).block_until_ready(); import os; os._exit(0)",
+            "",
+        ),
         ("read_by_numpy", "import numpy as np; print(np.asarray(jnp.log(-jnp.ones(2))))", ""),
         (
             "in_a_thread",

@@ -1,9 +1,12 @@
 """Runs the random program of a seed with and without checks, and holds the result to the reference."""
 
+import contextlib
 import dataclasses
+import functools
 import random
 import runpy
 import warnings
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +14,9 @@ import numpy as np
 from absl.testing import parameterized
 
 import jaxact
+from jaxact._src.errors.analysis import groups
+from jaxact._src.errors.diagnose import search
+from jaxact._src.errors.runtime.program import Program
 from tests.errors_oracle import programs
 
 _CLASSES = {"nan": jaxact.NaNError, "divide": jaxact.DivideError, "oob": jaxact.BoundsError}
@@ -22,6 +28,22 @@ _MODES = {
 # The lengths have no common factor, so consecutive seeds try every pair.
 _MODE_CYCLE = ("jit", "eager", "jit", "donated", "jit")
 _PLAN_CYCLE = ("sound", "nan", "harmless", "divide", "oob", "harmless", "late")
+
+
+@contextlib.contextmanager
+def _precise_checks():
+    with mock.patch.object(Program, "__init__", functools.partialmethod(Program.__init__, precise=True)):
+        yield
+
+
+@contextlib.contextmanager
+def _tiny_windows():
+    with mock.patch.multiple(search, LONG_PROGRAM=1, SMALLEST_WINDOW=2), mock.patch.object(groups, "GROUP_SIZE", 4):
+        yield
+
+
+# Small programs would never take these, and they may change nothing but the cost.
+_COSTLY_PATHS = (_precise_checks, _tiny_windows)
 
 
 def first_fault(outcome):
@@ -75,6 +97,8 @@ class ComparisonTest(parameterized.TestCase):
     def compare(self, seed):
         warnings.filterwarnings("ignore", "Some donated buffers were not usable")
         case = case_of(seed)
+        if seed % 3:
+            self.enterContext(_COSTLY_PATHS[seed % 3 - 1]())
         path = self.create_tempfile(f"program_{seed}.py", case.program.source).full_path
         function = _MODES[case.mode](runpy.run_path(path)["main"])
         context = f"mode: {case.mode}\n{listing(case.program)}"

@@ -35,8 +35,8 @@ class Locate(Screen, ClockedPass):
         super().leaf(op)
 
     def code_now(self, op: Op | None, kind: EventKind) -> Atom:
-        """One code serves for every test, so that XLA compiles those that are alike only once."""
-        return codes.constant(codes.FAULT)
+        """One code serves for every test, so that XLA compiles those that are alike only once, and folds none."""
+        return self.builder.barrier(codes.constant(codes.FAULT))
 
     def register_for(self, op: Op | None) -> Hashable:
         return FLAG if op is None or op.bodies else self._groups[op]

@@ -214,13 +214,17 @@ class Taint(ClockedPass, FaultFollowing):
     def _stamp(self, op: Op, bad: Atom) -> Atom:
         return self.builder.emit(code_ops.where, bad, self.code_now(op, EventKind.HAZARD), self.question())
 
+    def _seen(self) -> Atom:
+        """XLA would take seconds to fold a test of a large constant."""
+        return self.builder.barrier(codes.constant(codes.FAULT))
+
     def _watch_for_nan(self, op: Op, values: Iterable[Atom]) -> None:
         if self._extent.flagged == Event(op.index, EventKind.NAN):
             for var in filter(operations.can_be_nan, variables(values)):
-                self._note(_RECURRED, self.builder.emit(code_ops.where_nan, var, codes.constant(codes.FAULT)))
+                self._note(_RECURRED, self.builder.emit(code_ops.where_nan, var, self._seen()))
 
     def _watch_for_failure(self, op: Op) -> None:
-        hazard, seen = self.analysis.hazards[op], codes.constant(codes.FAULT)
+        hazard, seen = self.analysis.hazards[op], self._seen()
         self._note(_RECURRED, self.builder.emit(code_ops.where, hazard.find(self.builder), seen))
         if hazard.category == "divide":  # A flag may stand for any quotient that is not finite.
             self._note(_RECURRED, self.builder.emit(code_ops.where_not_finite, op.outputs[0], seen))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from jaxact._src.errors.report.origin import Kind
 
-_QUIET_SECONDS = 0.75
+_QUIET_SECONDS = 0.8
 _REMINDER_SECONDS = 10
 _FINDINGS = {"nan": "a NaN", "divide": "a zero divisor", "oob": "an index out of range", "user": "a failed check"}
 
