@@ -3,12 +3,14 @@
 from jaxact._src.errors.export import unwrap_from_import, wrap_for_export
 from jaxact._src.errors.report.exceptions import BoundsError, DivideError, JaxValueError, NaNError
 from jaxact._src.errors.report.origin import Origin
+from jaxact._src.errors.report.warning import JaxValueWarning
 from jaxact._src.errors.scopes import checked, error_checking_behavior, ignore, raise_if_error, set_error_if
 
 __all__ = [
     "BoundsError",
     "DivideError",
     "JaxValueError",
+    "JaxValueWarning",
     "NaNError",
     "Origin",
     "checked",

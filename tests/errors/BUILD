@@ -18,6 +18,7 @@ py_library(
     "running_ahead_test",
     "scopes_test",
     "verdicts_test",
+    "warnings_test",
 ]]
 
 jax_test(

@@ -4,6 +4,7 @@ import gc
 import pickle
 import threading
 import traceback
+import types
 import weakref
 
 import jax
@@ -210,6 +211,26 @@ class CheckedTest(parameterized.TestCase):
         function = jaxact.checked(inner(lambda x: jnp.linalg.norm(x)))
         np.testing.assert_allclose(outer(function)(jnp.array([3.0, 4.0])), [0.6, 0.8])
         self.assertRaisesRegex(jaxact.NaNError, "backward pass", outer(function), jnp.zeros(2))
+
+    @parameterized.named_parameters(
+        ("attribute", lambda box, y: setattr(box, "weights", y)),
+        ("ref", lambda box, y: setattr(box, "weights", jax.new_ref(y))),
+        ("used_too", lambda box, y: (setattr(box, "weights", y), jnp.nan_to_num(y))),
+        ("dlpack", lambda box, y: np.from_dlpack(y)),
+        ("shard", lambda box, y: y.addressable_data(0)),
+    )
+    def test_an_eager_nan_that_is_stored(self, store):
+        function = jaxact.checked(lambda box, x: store(box, jnp.log(x)))
+        function(types.SimpleNamespace(), jnp.ones(2))
+        self.assertRaisesRegex(jaxact.NaNError, r"log\(-1\)", function, types.SimpleNamespace(), jnp.asarray(BAD))
+
+    def test_garbage_is_not_stored(self):
+        def function(x):
+            cycle = [jnp.log(x)]
+            cycle.append(cycle)
+            return jnp.nan_to_num(cycle[0])
+
+        np.testing.assert_array_equal(jaxact.checked(function)(jnp.asarray(BAD)), [0, 0])
 
     def test_static_and_keyword_arguments(self):
         function = jaxact.checked(jax.jit(lambda n, x, *, name, y: jnp.log(x - n * y), static_argnames=("n", "name")))

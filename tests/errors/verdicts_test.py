@@ -1,5 +1,7 @@
 """The table of what counts as an error. Each case runs jitted and eagerly; `# FAULT` marks the line to report."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,6 +71,36 @@ for swallower, consume in {
 
     swallowed.__name__ = "swallowed_by_" + swallower.replace(" ", "_")
     case(SIGNED, says=[f"swallowed by {swallower}"])(swallowed)
+
+
+@case(SIGNED, says=["swallowed by gt"])
+def a_constant_is_no_previous_value(x):
+    h = jnp.log(x)  # FAULT: nan
+    return jnp.where(h > 0, h, 0) + jnp.where(h > 1, h, jnp.zeros_like(h))
+
+
+@case(SIGNED)
+def a_choice_between_unrelated_values(x):
+    h = jnp.log(x)  # FAULT: nan
+    return jnp.where(h > 0, x + 1, x * 2)
+
+
+@case(SIGNED, BEYOND)
+def a_bad_index_that_rejects_a_candidate(x, i):
+    candidate = x[i]  # FAULT: oob
+    return jnp.where(candidate > 1, candidate, x)
+
+
+@case(SIGNED)
+def a_tested_nan_that_is_computed_with(x):
+    h = jnp.log(x)  # FAULT: nan
+    return jnp.where(jnp.isnan(h), 0, h) + h * x
+
+
+@case(SIGNED)
+def a_test_inside_jax_is_not_the_programs(x):
+    h = jnp.log(x)  # FAULT: nan
+    return jax.nn.logsumexp(h), jnp.logaddexp(h[0], 1)
 
 
 @case(SIGNED)
@@ -162,6 +194,15 @@ def gradient_through_a_guarded_reciprocal(x):
     return jax.grad(lambda x: jnp.where(x != 0, 1 / x, 0).sum())(x)  # FAULT: nan
 
 
+@case(SIGNED, says=["backward"])
+def gradient_through_literal_padding(x):
+    def loss(scale):
+        padded = jnp.where(x > 0, x, jnp.nan)
+        return jnp.nanmean(scale * padded)  # FAULT: nan
+
+    return jax.grad(loss)(2.0)
+
+
 @case(SIGNED)
 def double_where(x):
     return jax.grad(lambda x: jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0).sum())(x)
@@ -221,14 +262,24 @@ def vmapped_remainder(n):
     return jax.vmap(lambda size: jnp.arange(2) % size)(n)  # FAULT: divide
 
 
-@case(WITH_ZERO * 0, eager=False)
+@case(WITH_ZERO * 0)
 def clipping_by_a_zero_norm(x):
     return x * jnp.minimum(1, 5 / jnp.linalg.norm(x))
 
 
 @case(WITH_ZERO)
-def zero_divisor_hidden_by_clip(x):
-    return jnp.clip(1 / x, 0, 1)  # FAULT: divide
+def capped_quotients(x):
+    return jnp.clip(0.9 * (1 / x) ** 0.2, 0.2, 10), jnp.maximum(-1 / x, -5), lax.clamp(0.0, 1 / x, 1.0)
+
+
+@case(WITH_ZERO)
+def infinity_that_a_cap_keeps(x):
+    return jnp.tanh(jnp.minimum(-1 / x, 5))  # FAULT: divide
+
+
+@case(WITH_ZERO)
+def nan_quotient_under_a_cap(x):
+    return jnp.minimum(x / x, 5)  # FAULT: nan
 
 
 @case(np.where(np.arange(72 * 1031) == 5000, -1, 1).reshape(72, -1).astype(np.float32))
@@ -408,7 +459,8 @@ class VerdictTest(parameterized.TestCase):
         args = [jnp.asarray(arg) for arg in args]
         fault = marked_fault(source)
         if fault is None:
-            jax.tree.map(np.testing.assert_array_equal, jaxact.checked(function)(*args), function(*args))
+            with warnings.catch_warnings(action="error", category=jaxact.JaxValueWarning):
+                jax.tree.map(np.testing.assert_array_equal, jaxact.checked(function)(*args), function(*args))
             return
         with self.assertRaises(KINDS[fault[1]]) as caught:
             jaxact.checked(function)(*args)

@@ -16,6 +16,7 @@ from absl.testing import parameterized
 import jaxact
 from jaxact._src.errors.analysis import groups
 from jaxact._src.errors.diagnose import search
+from jaxact._src.errors.passes.screen import Precision
 from jaxact._src.errors.runtime.program import Program
 from tests.errors_oracle import programs
 
@@ -32,7 +33,7 @@ _PLAN_CYCLE = ("sound", "nan", "harmless", "divide", "oob", "harmless", "late")
 
 @contextlib.contextmanager
 def _precise_checks():
-    with mock.patch.object(Program, "__init__", functools.partialmethod(Program.__init__, precise=True)):
+    with mock.patch.object(Program, "__init__", functools.partialmethod(Program.__init__, precision=Precision.FULL)):
         yield
 
 

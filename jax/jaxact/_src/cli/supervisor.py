@@ -89,4 +89,6 @@ class Supervisor:
 
     def _exit(self) -> None:
         self._exiting.set()
+        if count := len(policy.warned):
+            self._print(f"jaxact: {count} warning{'s' * (count > 1)}; --strict makes errors of them")
         self._contexts.close()

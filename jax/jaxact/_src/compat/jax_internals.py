@@ -329,6 +329,8 @@ _HOOKS: dict[str, tuple[Any, str]] = {
     "call ahead of time": (stages.Compiled, "__call__"),
     "read an array": (ArrayImpl, "_value"),
     "export a buffer": (ArrayImpl, "__buffer__"),
+    "export by DLPack": (ArrayImpl, "__dlpack__"),
+    "take a shard": (ArrayImpl, "addressable_data"),
     "wait for an array": (ArrayImpl, "block_until_ready"),
     "wait for arrays": (xla_client, "batched_block_until_ready"),
     "delete an array": (ArrayImpl, "delete"),

@@ -146,6 +146,7 @@ def checked[F: Callable[..., Any]](function: F) -> F:
                 pending.judge_first(state, len(state.pending))
                 for path, leaf in _spoilt_leaves(outputs):
                     pending.reach(leaf, Effect("output", f"result{jax.tree_util.keystr(path)}" if path else "", name))
+                judging.report_stored(own, name)
                 _raise_collected(state, None, unused=False)
             return outputs
         finally:

@@ -44,11 +44,6 @@ def algorithm(stack: Iterable[Frame]) -> str | None:
     return names[-1].lstrip("_") if names else None
 
 
-def is_third_party(stack: Iterable[Frame]) -> bool:
-    """Whether the code that called JAX belongs to an installed package."""
-    return next((owner < Owner.USER for frame in stack if (owner := owner_of(frame.file)) > Owner.JAX), False)
-
-
 def locate(stack: Iterable[Frame]) -> tuple[list[Frame], Frame | None]:
     """The frames of the user's own code, innermost first, and the one inside a library if it is in one."""
     frames = list(filter(_is_telling, stack))

@@ -2,7 +2,7 @@
 
 import math
 
-from jax.extend.core import Jaxpr, Var
+from jax.extend.core import Jaxpr
 
 from jaxact._src.compat import jax_internals
 from jaxact._src.compat.jax_files import Provenance
@@ -55,13 +55,7 @@ class Analysis:
             return op.name == "is_finite"
         left, right = op.inputs
         infinite = any(r.low == r.high and math.isinf(r.low) for r in (self.ranges[left], self.ranges[right]))
-        return left is right or infinite or self._validates_a_candidate(op)
-
-    def _validates_a_candidate(self, comparison: Op) -> bool:
-        """Solvers in libraries write `where(low < x, x, fallback)`, knowing that a NaN takes the fallback."""
-        operands = (atom for atom in comparison.inputs if isinstance(atom, Var))
-        chosen = any(user.name == "select_n" for atom in operands for user in self.graph.users[atom])
-        return chosen and provenance.is_third_party(provenance.stack_of(comparison))
+        return left is right or infinite
 
     def tested_for_nan(self, predicate: Atom) -> list[Atom]:
         """The values whose being NaN has a say in a predicate."""

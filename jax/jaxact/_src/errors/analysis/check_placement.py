@@ -117,7 +117,7 @@ class Placement(nan_flow.Coverage):
 
     def _is_beside(self, op: Op, var: Var) -> bool:
         maker = self.graph.producer(var)
-        return self._groups is None or (maker in self._groups and self._groups.get(op) == self._groups[maker])
+        return self._groups is None or (maker is not None and self._groups.get(op, -1) == self._groups.get(maker))
 
     def visit(self, block: Block, covered: set[Var], *, for_real: bool = True) -> None:
         super().visit(block, covered, for_real=for_real)

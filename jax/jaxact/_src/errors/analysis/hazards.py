@@ -80,14 +80,8 @@ def hazard_of(op: Op, graph: Graph, ranges: Ranges) -> Hazard | None:
         return None
     hazard = finder(op, graph)
     if isinstance(hazard, Divisor):
-        return None if ranges[hazard.value].nonzero or _clips_by_norm(op, graph) else hazard
+        return None if ranges[hazard.value].nonzero else hazard
     return hazard and _without_safe_axes(hazard, ranges)
-
-
-def _clips_by_norm(op: Op, graph: Graph) -> bool:
-    """In `minimum(limit / norm, 1)`, a zero norm is meant to give 1."""
-    divisor, users = graph.producer(op.inputs[-1]), graph.users.get(op.outputs[0], [])
-    return bool(divisor and divisor.name == "sqrt" and users) and all(user.name == "min" for user in users)
 
 
 def _without_safe_axes(index: Index, ranges: Ranges) -> Index | None:

@@ -2,18 +2,23 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 
 import jax
 
 from jaxact._src.errors.analysis import nan_flow, operations
+from jaxact._src.errors.analysis.handling import is_own_test
 from jaxact._src.errors.diagnose import describe, replays, search
 from jaxact._src.errors.diagnose.record import Record, Replay, Spoilt, Suspect
-from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes import code_ops, codes
 from jaxact._src.errors.passes.codes import Event, EventKind
 from jaxact._src.errors.report.origin import Certainty, Effect
+from jaxact._src.errors.report.warning import Handled
+from jaxact._src.rewrite.builder import type_of
 from jaxact._src.rewrite.flow import Flow
 
+_STATEFUL_ENDS = ("Ref", "pure_callback")
 _MOST_SUSPECTS = 16  # In one array; the elements of any more are put down to the earliest.
 _LONGEST_HISTORY, _LARGEST_HISTORY = 4096, 1 << 28  # Calls, and bytes of their arguments.
 
@@ -26,6 +31,7 @@ class Finding:
     effect: Effect | None
     ended_as_nan: bool = False
     seen_in: tuple[Replay, int | None] | None = None
+    handled: Handled | None = None  # How the program dealt with it, if it did.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,16 +50,17 @@ def diagnose(record: Record) -> Diagnosis:
             raise
         return _without_a_replay(record, "unreplayed")
     reading = _Reading(record, outcome)
-    if findings := reading.findings():
-        return Diagnosis(findings)
-    if _flag_is_unexplained(record, outcome):
+    findings = reading.findings()
+    if not findings and _flag_is_unexplained(record, outcome):
         return _without_a_replay(record, "unreproduced")
-    return Diagnosis(spoilt=dict(reading.spoilt_outputs()))
+    goes_on = all(finding.handled for finding in findings)
+    return Diagnosis(findings, dict(reading.spoilt_outputs()) if goes_on else {})
 
 
 def finding_in(spoilt: Spoilt, effect: Effect | None) -> Finding:
     """The earliest fault in an array that has come to matter."""
-    return Finding(_suspect_with(spoilt.top, spoilt.suspects), effect, spoilt.is_nan, spoilt.source)
+    suspect = _suspect_with(spoilt.top, spoilt.suspects)
+    return Finding(suspect, effect, spoilt.is_nan, spoilt.source, Handled("tested") if suspect.is_diagnostic else None)
 
 
 def _suspect_with(serial: int, suspects: Mapping[int, Suspect]) -> Suspect:
@@ -83,7 +90,9 @@ class _Reading:
         self.function, self.analysis = record.function, record.function.analysis
         self.outputs = self.analysis.graph.main.outputs
         earlier = (pair for spoilt in record.inherited.values() for pair in spoilt.suspects.items())
-        self.suspects = dict(sorted(earlier, key=lambda pair: (pair[0], pair[1].code)))
+        self.suspects = dict(
+            sorted(earlier, key=lambda pair: (pair[0], pair[1].code, pair[1].swallowed_by is not None))
+        )
         # A replay on stand-ins says nothing of the call's own faults.
         self.least = codes.FAULT_TOP + 1 if record.has_stand_ins else codes.FAULT
 
@@ -91,7 +100,47 @@ class _Reading:
         # What is written to a Ref is final too, since a Ref cannot be marked.
         final = range(0 if self.analysis.final else self.function.output_count, len(self.outputs))
         found = {self.summary.sunk, self.summary.surfaces, *(self.summary.tops[position] for position in final)}
-        return tuple(self._finding(code, final) for code in sorted(found, reverse=True) if code >= self.least)
+        findings = {code: self._finding(code, final) for code in found if code >= self.least}
+        if (code := self.summary.rejected) >= self.least and code not in findings:
+            op = self.record.ops[self.summary.rejecter]
+            handled = Handled("retried" if op.is_loop else "rejected", describe.location_of(op, self.record.stack))
+            findings[code] = Finding(self._suspect(code), None, handled=handled)
+        return tuple(findings[code] for code in sorted(findings, reverse=True))
+
+    def _suspect(self, code: int, output: int | None = None) -> Suspect:
+        if code <= codes.FAULT_TOP:
+            return Suspect(self.outcome.replay, code, is_diagnostic=self._is_tested(code))
+        suspect = self._passed_on(_suspect_with(code, self.suspects))
+        makes_state = self._makes_state(output)
+        is_diagnostic = self._is_tested(code) or (suspect.is_diagnostic and not makes_state)
+        return dataclasses.replace(
+            suspect, is_diagnostic=is_diagnostic, made_state=self.record.serial if makes_state else suspect.made_state
+        )
+
+    def _is_tested(self, code: int) -> bool:
+        """Whether the program tested for a fault, and something sound came of that."""
+        tested, after = self.summary.tested, self.function.handling.outputs_after_a_test
+        if tested < code or not any(self.summary.tops[position] < codes.FAULT for position in after):
+            return False
+        if not (self.analysis.final or is_own_test(self.record.stack)):
+            return False
+        if tested == code or code > codes.FAULT_TOP:
+            return True
+        return replays.taint(self.outcome.replay, code_ops.question(code))[0].tested >= codes.FOCUS
+
+    def _makes_state(self, output: int | None) -> bool:
+        """Whether an output is more than a diagnostic moved about, or summed up by eager code."""
+        if output is None or id(self.outputs[output]) not in self._fresh:
+            return False
+        if all(operations.moved_operands(op) is not None for op in self.record.ops):
+            return False
+        inputs = enumerate(self.analysis.graph.main.inputs)
+        others = (type_of(var) for i, var in inputs if i not in self.record.inherited and operations.can_be_nan(var))
+        return self.analysis.final or not all(aval.weak_type and not aval.shape for aval in others)
+
+    @functools.cached_property
+    def _fresh(self) -> set[int]:
+        return set(map(id, nan_flow.fresh_values(self.analysis)))
 
     def _finding(self, code: int, final: range) -> Finding:
         if code == self.summary.sunk:
@@ -101,15 +150,21 @@ class _Reading:
             nans = self._outputs_with_its_nan(code) if code == self.summary.surfaces else set()
             first = min(reached | nans, key=self._when_computed)
             effect, is_nan = self._output_effect(first, nans), first in nans or self.summary.nan_tops[first] == code
-        seen_in = self.outcome.replay, None
+        reached_outputs = [position for position in final if self.summary.tops[position] == code]
+        suspect = self._suspect(code, next(filter(self._makes_state, reached_outputs), None))
+        is_shown = effect is not None and effect.reached != "strict" and effect.name not in _STATEFUL_ENDS
+        handled, seen_in = (
+            Handled("tested") if suspect.is_diagnostic and is_shown else None,
+            (self.outcome.replay, None),
+        )
         if code <= codes.FAULT_TOP:
-            return Finding(Suspect(self.outcome.replay, code), effect, is_nan, seen_in)
+            return Finding(suspect, effect, is_nan, seen_in, handled)
         inherited = self.record.inherited
         position = next((i for i, spoilt in inherited.items() if code in spoilt.suspects), next(iter(inherited)))
         if effect and not self.function.is_operation:
             name = describe.argument_name(self.function.debug_info, position)
             effect = dataclasses.replace(effect, argument=name, function=self.function.name)
-        return Finding(self._passed_on(_suspect_with(code, self.suspects)), effect, is_nan, seen_in)
+        return Finding(suspect, effect, is_nan, seen_in, handled)
 
     def _when_computed(self, position: int) -> tuple[int, int]:
         maker = self.analysis.graph.producer(self.outputs[position])
@@ -160,7 +215,6 @@ class _Reading:
 
     def spoilt_outputs(self) -> Iterator[tuple[int, Spoilt]]:
         record, marks = self.record, self.outcome.marks
-        earlier = {serial: self._passed_on(suspect) for serial, suspect in [*self.suspects.items()][-_MOST_SUSPECTS:]}
         length = 1 + max((spoilt.history_length for spoilt in record.inherited.values()), default=0)
         size = sum(map(operations.bytes_of, self.analysis.graph.main.inputs))
         size += max((spoilt.history_bytes for spoilt in record.inherited.values()), default=0)
@@ -172,8 +226,9 @@ class _Reading:
                 yield position, Spoilt(top, entry)
             elif top >= self.least:
                 is_own, is_nan = top <= codes.FAULT_TOP, self.summary.nan_tops[position] == top
+                earlier = {serial: self._suspect(serial, position) for serial in [*self.suspects][-_MOST_SUSPECTS:]}
                 own = self._own_suspect(top) if is_own or record.flagged else {}
-                source = (self.outcome.replay, position) if is_kept else None
+                source = (self.outcome.replay, position) if is_kept and marks else None
                 history = (length, size) if is_kept else (0, 0)
                 yield position, Spoilt(record.serial if is_own else top, entry, is_nan, earlier | own, source, *history)
 
@@ -182,4 +237,4 @@ class _Reading:
         event = self.record.flagged
         if top > codes.FAULT_TOP and event:
             top = codes.FAULT_TOP - codes.site_tick(event.op_index, event.kind)
-        return {self.record.serial: Suspect(self.outcome.replay, top)}
+        return {self.record.serial: self._suspect(top)}

@@ -42,7 +42,7 @@ class Questions:
             sources = ((position, spoilt.source) for position, spoilt in replay.record.inherited.items())
             given: dict[int, Any] = {i: answers[s[0]][s[1]] for i, s in sources if s and s[0] in answers}
             last, answers[replay] = replays.taint(replay, given=given)
-        return last.worst if self._output is None else last.tops[self._output], first
+        return max(last.worst, last.rejected) if self._output is None else last.tops[self._output], first
 
 
 def _path(first: Replay, last: Replay) -> list[Replay]:

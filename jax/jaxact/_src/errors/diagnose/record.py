@@ -9,6 +9,7 @@ from jaxact._src.compat.host_copies import Copies
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.arrays import is_deleted
+from jaxact._src.errors.analysis.handling import Handling
 from jaxact._src.errors.passes import codes, screen
 from jaxact._src.errors.passes.codes import Event
 from jaxact._src.errors.passes.taint import Extent
@@ -29,6 +30,10 @@ class Function:
     output_count: int
     is_operation: bool
     x64: bool
+
+    @functools.cached_property
+    def handling(self) -> Handling:
+        return Handling(self.analysis)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,6 +92,8 @@ class Suspect:
     certainty: Certainty = "exact"
     swallowed_by: Source | None = None
     went_backward: bool = False
+    is_diagnostic: bool = False  # The program tested for it, and has not computed anything else from it since.
+    made_state: int = codes.FOCUS  # The serial of the last call that computed something from it and from other values.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -59,7 +59,9 @@ def _is_light(record: Record) -> bool:
 
 def _whole_extent(record: Record) -> Extent:
     marked = tuple(position for position, spoilt in record.inherited.items() if spoilt.codes is not None)
-    extent = Extent(marked=marked, caller=record.caller, flagged=record.flagged)
+    extent = Extent(
+        marked=marked, caller=record.caller, is_backward="transpose" in record.transformations, flagged=record.flagged
+    )
     if not (_saw_nan(record) or record.inherited or record.caller > Provenance.ALGORITHM):
         return dataclasses.replace(extent, nan_makers=frozenset())
     tolerated = {position: spoilt.top for position, spoilt in record.inherited.items() if spoilt.codes is None}
@@ -85,7 +87,8 @@ def _past_the_clock(replay: Replay) -> Outcome:
 
 def _in_the_smallest_window(whole: Replay) -> Outcome:
     record, extent = whole.record, whole.extent
-    has_windows = record.function.analysis.final
+    # A test for NaN outside a window could make a mere warning of what is found inside.
+    has_windows = record.function.analysis.final and not record.function.handling.outputs_after_a_test
 
     def attempt(window: frozenset[Op], elsewhere: int = 0) -> Outcome | None:
         """`elsewhere` is the code of the earliest fault that there may be outside the window."""

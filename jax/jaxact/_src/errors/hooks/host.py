@@ -1,9 +1,11 @@
 """Hooks on what the host does with an array: reads, waits, callbacks, copies and deletion."""
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from jaxact._src.compat import jax_files
 from jaxact._src.errors.runtime import eager_taint, pending
 from jaxact._src.errors.runtime.state import local
 
@@ -40,6 +42,17 @@ def _watching_buffers(stock: Callable[..., Any]) -> Callable[..., Any]:
         return stock(array, flags)
 
     return buffer
+
+
+def _watching_exports(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """For a method that gives an array's memory to an object which bears no mark."""
+
+    def export(array: Any, *args: Any, **kwargs: Any) -> Any:
+        if eager_taint.marks and not jax_files.is_jax_file(sys._getframe(1).f_code.co_filename):
+            pending.read(array)
+        return stock(array, *args, **kwargs)
+
+    return export
 
 
 def _reading_operands(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,6 +95,8 @@ def _judging_first(stock: Callable[..., Any]) -> Callable[..., Any]:
 WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "read an array": _watching_reads,
     "export a buffer": _watching_buffers,
+    "export by DLPack": _watching_exports,
+    "take a shard": _watching_exports,
     "wait for an array": lambda stock: _judging_what_is_awaited(stock, lambda array: [array]),
     "wait for arrays": lambda stock: _judging_what_is_awaited(stock, lambda arrays: arrays),
     "delete an array": _judging_first,

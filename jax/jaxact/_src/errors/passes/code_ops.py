@@ -45,6 +45,40 @@ def without_nans(entry: Array, value: Array) -> Array:
     return cleared(is_nan(value), entry)
 
 
+def unless_capped(entry: Array, operand: Array, result: Array) -> Array:
+    is_infinite = lax.bitwise_not(lax.bitwise_or(is_finite(operand), is_nan(operand)))
+    return cleared(lax.bitwise_and(is_infinite, is_finite(result)), entry)
+
+
+def of_rejections(
+    entry: Array, predicate: Array, *cases: Array | None, previous: int | None, fallbacks: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """Splits the codes of a predicate into those where it took a sound previous value, and the others.
+
+    `cases` are the codes of the two cases, and then their values if those may be a constant in disguise.
+    """
+    spoilt = [np.False_ if case is None else codes.at_least(case, codes.FAULT) for case in cases[:2]]
+    rejects: list[Any] = [np.False_, np.False_]
+    for i in {*fallbacks, previous} - {None}:
+        assert i is not None
+        is_previous = np.True_ if i == previous else spoilt[1 - i]
+        if (value := cases[2 + i]) is not None:
+            is_previous = is_previous & (value != 0).any()
+        rejects[i] = is_previous & ~spoilt[i]
+    rejected = _choose(predicate, rejects[1], rejects[0])
+    return _choose(rejected, entry, _CLEAR), cleared(rejected, entry)
+
+
+def in_branches(entry: Array, index: Array, *, branches: tuple[int, ...]) -> tuple[Array, Array]:
+    """Splits the codes of a `cond`'s index, by whether it took one of these branches."""
+    taken = functools.reduce(lax.bitwise_or, [index == branch for branch in branches])
+    return _choose(taken, entry, _CLEAR), cleared(taken, entry)
+
+
+def while_running(entry: Array, running: Array) -> Array:
+    return _choose(running, entry, _CLEAR)
+
+
 def unless_zero(bad: Array, zero: Array, *, window: tuple[int, ...]) -> Array:
     """The bad indices of a scatter that adds something, given which of its windows are `zero`."""
     return lax.bitwise_and(bad, lax.bitwise_not(lax.reduce_and(zero, window))[..., None])
@@ -67,7 +101,7 @@ def where_nan(value: Array, code: Array) -> Array:
 
 
 def where_not_finite(value: Array, code: Array) -> Array:
-    return where(lax.bitwise_not(is_finite(value)), code)
+    return cleared(is_finite(value), code)
 
 
 def with_new_nans(entry: Array | None, value: Array, code: Array, asked: Array | None) -> Array:
@@ -80,20 +114,25 @@ def with_new_nans(entry: Array | None, value: Array, code: Array, asked: Array |
 
 
 def with_all_nans(
-    entry: Array | None, value: Array | None, code: Array, asked: Array | None, *, tolerated: int, computes: bool
+    entry: Array | None, value: Array | None, code: Array, asked: Array | None, *, tolerated: int, least_used: int
 ) -> tuple[Array, Array]:
-    """The codes of a result, and those of the NaNs that it made. A NaN gets the code `tolerated`, if that is set."""
+    """The codes of a result, and those of the NaNs that it made. A NaN gets the code `tolerated`, if that is set.
+
+    Computing with a NaN is a fault too, if its code is from `least_used` on and was not excused; 0 for none.
+    """
     shape = next(x.shape for x in (value, entry) if x is not None)
     entry = jnp.broadcast_to(_CLEAR if entry is None else entry, shape)
     nan = lax.full(shape, False) if value is None else is_nan(value)
     fault = _choose(nan, np.uint32(tolerated), _CLEAR) if tolerated else _code_or_element(shape, code, asked)
     made = lax.bitwise_and(nan, lax.eq(entry, _CLEAR))
     result = lax.select(made, fault, _choose(nan, entry, _CLEAR))
-    if computes:  # Using a NaN of the caller's is a fault too.
+    if least_used:
+        from_an_input = codes.at_least(entry, codes.NAN_INPUT)
         if asked is not None and not tolerated:
-            about_cause = lax.eq(asked, lax.add(code, np.uint32(_ABOUT_CAUSE)))
+            about_cause = lax.bitwise_and(lax.eq(asked, lax.add(code, np.uint32(_ABOUT_CAUSE))), from_an_input)
             fault = lax.select(about_cause, lax.add(entry, np.uint32(codes.FOCUS)), fault)
-        result = lax.select(codes.at_least(entry, codes.NAN_INPUT), fault, result)
+        is_literal = lax.bitwise_and(nan, lax.eq(entry, np.uint32(least_used)))
+        result = lax.select(lax.bitwise_or(from_an_input, is_literal), fault, result)
     return lax.select(codes.at_least(entry, codes.FAULT), entry, result), _choose(made, result, _CLEAR)
 
 

@@ -1,5 +1,6 @@
 """Keeps a code beside each element of the program's values (see `codes`), through control flow too."""
 
+import functools
 from collections.abc import Collection, Iterable
 
 from jax.extend.core import Literal, Var
@@ -7,6 +8,7 @@ from jax.extend.core import Literal, Var
 from jaxact._src.compat import jax_files
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis import operations
+from jaxact._src.errors.analysis.handling import Handling
 from jaxact._src.errors.analysis.hazards import Hazard, Index
 from jaxact._src.errors.passes import code_ops, codes, propagation
 from jaxact._src.errors.passes.base import Pass
@@ -16,6 +18,9 @@ from jaxact._src.errors.passes.zeros import Zeros
 from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.flow import decider
 from jaxact._src.rewrite.walk import Block, Op
+from jaxact._src.source import provenance
+
+_CAPS = ("clamp", "max", "min")
 
 
 class Following(Pass):
@@ -48,6 +53,7 @@ class FaultFollowing(Following):
 
     caller = Provenance.USER  # Of an eager operation.
     follows_literals = False
+    is_backward = False  # The whole program is part of an eager backward pass.
 
     def question(self) -> Atom | None:
         return None
@@ -56,10 +62,29 @@ class FaultFollowing(Following):
         """Called with codes that are an error there and then."""
         raise NotImplementedError
 
+    def accepts_rejections(self, predicate: Atom) -> bool:
+        """Whether codes end where they only made the program reject a candidate or try again."""
+        return False
+
+    def rejected(self, op: Op, entry: Atom) -> None:
+        """Called with the codes that end so."""
+
+    @functools.cached_property
+    def handling(self) -> Handling:
+        return Handling(self.analysis)
+
     def codes_of(self, atom: Atom) -> Atom | None:
         if self.follows_literals and operations.is_nan_literal(atom) and not self.analysis.is_library_nan(atom):
             return propagation.largest(self.builder, [codes.constant(codes.LITERAL)], atom)
         return super().codes_of(atom)
+
+    def enter(self, op: Op, body: Block) -> None:
+        super().enter(op, body)
+        running = body.inputs[op.fixed] if op.name == "while" else None
+        if running and (entry := self.codes_of(running)) and self.accepts_rejections(running):
+            # A spoilt test that made the loop go on is a retry. One that ends it looks like convergence.
+            self.rejected(op, self.builder.emit(code_ops.while_running, entry, running))
+            self.codes[running] = self.builder.emit(code_ops.cleared, running, entry)
 
     def leave(self, op: Op, body: Block) -> None:
         super().leave(op, body)
@@ -69,8 +94,12 @@ class FaultFollowing(Following):
 
     def after(self, op: Op) -> None:
         super().after(op)
-        if (decision := decider(op)) is not None:
-            self._depend(op.outputs, self.codes_of(decision))
+        if (decision := decider(op)) is None or not (entry := self.codes_of(decision)):
+            return
+        if op.name == "cond" and self.accepts_rejections(decision) and (skips := self.handling.skipping_branches(op)):
+            ended, entry = self.builder.emit(code_ops.in_branches, entry, decision, branches=skips)
+            self.rejected(op, ended)
+        self._depend(op.outputs, entry)
 
     def _depend(self, values: Collection[Var], decision: Atom | None) -> None:
         for var in filter(operations.size_of, values if decision else ()):
@@ -87,7 +116,25 @@ class FaultFollowing(Following):
                     given[position] = emit(code_ops.without_nans, entry, atom)
         for entry in filter(None, given if operations.is_sink(op) and settings.active else ()):
             self.sink(op, entry)
+        if op.name in _CAPS:  # An infinite quotient that a finite bound replaces did no harm.
+            for position, (atom, entry) in enumerate(zip(op.inputs, given)):
+                if entry and operations.can_be_nan(atom):
+                    given[position] = emit(code_ops.unless_capped, entry, atom, op.outputs[0])
+        if op.name == "select_n" and len(op.inputs) == 3 and given[0] and self.accepts_rejections(op.inputs[0]):
+            given[0] = self._unless_rejecting(op, given)
         return propagation.propagate(self.step(op, given, step.zeros))
+
+    def _unless_rejecting(self, op: Op, given: Codes) -> Atom | None:
+        previous, cases = self.handling.previous_case(op), op.inputs[1:]
+        fallbacks = tuple(i for i, case in enumerate(cases) if given[2 - i] and self.handling.is_variable(case))
+        if (previous is None and not fallbacks) or type_of(op.inputs[0]).dtype != bool:
+            return given[0]
+        # To an eager `where`, an array of zeros is an argument like any other.
+        values = [None if self.analysis.final or not type_of(case).shape else case for case in cases]
+        arguments = given[0], op.inputs[0], *given[1:], *values
+        ended, kept = self.builder.emit(code_ops.of_rejections, *arguments, previous=previous, fallbacks=fallbacks)
+        self.rejected(op, ended)
+        return kept
 
     def failures(self, hazard: Hazard, zeros: Zeros | None = None) -> Atom:
         """Where in a hazard's subject it matters that it fails. A scatter that drops zeros loses nothing."""
@@ -119,7 +166,11 @@ class FaultFollowing(Following):
             found = [self._standing_for_earlier_nans(step, found[0])]
         settings = self.analysis.settings(op, self.caller)
         tolerated = codes.LITERAL if fills else 0 if settings.nan else codes.EXCUSED
-        computes = not (moved or op.name in operations.SCATTERS or operations.only_converts(op))
+        least_used = 0
+        if not (moved or op.name in operations.SCATTERS or operations.only_converts(op)):
+            # NaN padding is the user's to write, but not a gradient that it spoils.
+            is_backward = tolerated_too and (self.is_backward or "transpose" in provenance.transformations_of(op))
+            least_used = codes.LITERAL if is_backward else codes.NAN_INPUT
 
         def settled(var: Var, entry: Atom | None) -> Atom | None:
             value = var if self.analysis.may_be_nan(var) and operations.size_of(var) else None
@@ -131,7 +182,9 @@ class FaultFollowing(Following):
             if value is None and (entry is None or not any(map(operations.can_be_nan, op.inputs))):
                 return entry
             arguments = entry, value, self.code_now(op, EventKind.NAN), self.question()
-            entry, made = self.builder.emit(code_ops.with_all_nans, *arguments, tolerated=tolerated, computes=computes)
+            entry, made = self.builder.emit(
+                code_ops.with_all_nans, *arguments, tolerated=tolerated, least_used=least_used
+            )
             if settings.strict and settings.nan and not moved:
                 self.sink(op, made)
             return entry

@@ -17,7 +17,7 @@ from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.overwrites import SavingPlan
 from jaxact._src.errors.passes import codes, portable
 from jaxact._src.errors.passes.base import TICKET
-from jaxact._src.errors.passes.screen import FLAG, Screen
+from jaxact._src.errors.passes.screen import FLAG, Precision, Screen
 from jaxact._src.rewrite.builder import Atom, literal, type_of, variables
 from jaxact._src.rewrite.rebuild import manual_axes
 from jaxact._src.rewrite.walk import Block, Op
@@ -34,8 +34,10 @@ class SavingScreen(Screen):
     execution: when that was (from 1, or else 0), what it overwrote, and its indices.
     """
 
-    def __init__(self, analysis: Analysis, plan: SavingPlan, shardings: Mapping[int, Any], *, precise: bool) -> None:
-        super().__init__(analysis, precise=precise)
+    def __init__(
+        self, analysis: Analysis, plan: SavingPlan, shardings: Mapping[int, Any], precision: Precision
+    ) -> None:
+        super().__init__(analysis, precision=precision)
         self._plan, self._postponed = plan, set(plan.postponed)
         self._block = plan.shard_map.bodies[0] if plan.shard_map else self.graph.main
         self._products = {ops[0] for ops in plan.rounds}

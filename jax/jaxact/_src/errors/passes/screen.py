@@ -44,6 +44,14 @@ class Trace(enum.IntEnum):
     ANYTHING = 2
 
 
+class Precision(enum.IntEnum):
+    """How far a failed test is followed. Each takes longer to compile than the last, and spares more replays."""
+
+    NEARBY = 0  # To a `where` or a mask nearby, which may discard it.
+    FULL = 1  # To the outputs; and so are the NaNs that are no fault.
+    PAST_REJECTIONS = 2  # And no further than a rejected candidate, which has been warned of.
+
+
 def least_trace(analysis: Analysis, op: Op) -> Trace:
     """A test of the results may stand for that of what an operation swallows, though it leaves no NaN there."""
     swallows = operations.is_sink(op) or analysis.swallowed_operands(op) or analysis.settings(op).strict
@@ -60,22 +68,19 @@ def flagged_event(flag: int, op_count: int) -> Event | None:
 
 
 class Screen(FaultFollowing):
-    """After `write`, `flag` is None if no test is needed; `flagged_event` reads it. `trace` is that of its tests.
-
-    A failed test is followed to a `where` or a mask nearby, which may discard it. A `precise` screen follows it to
-    the outputs, and also the NaNs that are no fault. That takes longer to compile, and spares healthy calls a replay.
-    """
+    """After `write`, `flag` is None if no test is needed; `flagged_event` reads it. `trace` is that of its tests."""
 
     def __init__(
         self,
         analysis: Analysis,
         effects: Effects = Effects.ARE_RECORDED,
         *,
-        precise: bool = False,
+        precision: Precision = Precision.NEARBY,
         groups: Mapping[Op, int] | None = None,
     ) -> None:
         super().__init__(analysis, effects)
-        self.codes, self._precise = {}, precise
+        precise = precision > Precision.NEARBY
+        self.codes, self._precise, self._precision = {}, precise, precision
         self.follows_literals = precise and analysis.watches_nan
         tolerated = [*nan_flow.literal_nans(analysis), *nan_flow.excused_nans(analysis)] if precise else []
         self._may_tolerate = nan_flow.downstream_floats(analysis, tolerated if self.follows_literals else ())
@@ -111,6 +116,9 @@ class Screen(FaultFollowing):
     def code_now(self, op: Op | None, kind: EventKind) -> Atom:
         return codes.constant(flag_for(op, kind))
 
+    def accepts_rejections(self, predicate: Atom) -> bool:
+        return self._precision is Precision.PAST_REJECTIONS and not self.handling.may_hold_a_bad_read(predicate)
+
     def sink(self, op: Op, entry: Atom) -> None:
         self._add(op, self.builder.emit(code_ops.faults, entry))
 
@@ -124,10 +132,10 @@ class Screen(FaultFollowing):
         self.builder.memo[_entering] = _entering(op, self._may_tolerate)
 
     def enter(self, op: Op, body: Block) -> None:
-        super().enter(op, body)
         self.builder.memo[_entering] = _entering(op, self._may_tolerate)
         self._open.append(op)
         self._unreduced.append({})
+        super().enter(op, body)
         self._test_results(body.inputs, op)
 
     def leave(self, op: Op, body: Block) -> None:

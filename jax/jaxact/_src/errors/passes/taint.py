@@ -22,8 +22,19 @@ from jaxact._src.rewrite.rebuild import widened
 from jaxact._src.rewrite.walk import Block, Op
 
 _QUESTION = "question"
-_SCALARS = ("sunk", "sink", "swallower", "surfaces", "surfacer", "escaped", "recurred")
-_SUNK, _SINK, _SWALLOWER, _SURFACES, _SURFACER, _ESCAPED, _RECURRED = _SCALARS
+_SCALARS = (
+    "sunk",
+    "sink",
+    "swallower",
+    "surfaces",
+    "surfacer",
+    "escaped",
+    "recurred",
+    "rejected",
+    "rejecter",
+    "tested",
+)
+_SUNK, _SINK, _SWALLOWER, _SURFACES, _SURFACER, _ESCAPED, _RECURRED, _REJECTED, _REJECTER, _TESTED = _SCALARS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Extent:
     nan_inputs: tuple[tuple[int, int], ...] | None = None  # Those that hold NaNs, and their code; None for any.
     marked: tuple[int, ...] = ()  # The inputs that come with codes from an earlier call.
     caller: Provenance = Provenance.USER
+    is_backward: bool = False  # The call is part of an eager backward pass.
     flagged: Event | None = None  # What the call's own flag named.
 
 
@@ -48,16 +60,18 @@ class Summary:
     surfaces: int  # The worst code of a NaN that left the window, and is sure to reach an output.
     surfacer: int  # Which operation's result that was.
     escaped: int  # The worst code that left the window.
-    recurred: bool  # What the flag named happened again.
+    recurred: int  # Not zero if what the flag named happened again.
+    rejected: int  # The worst code that only made the program reject a candidate or try again.
+    rejecter: int  # Which operation that was.
+    tested: int  # The worst code of a NaN or an infinity that the program tested for.
     tops: tuple[int, ...]  # The largest code in each output...
     nan_tops: tuple[int, ...]  # ...and among its NaNs.
 
     @classmethod
     def read(cls, vector: np.ndarray) -> "Summary":
-        sunk, sink, swallower, surfaces, surfacer, escaped, recurred, *tops = vector.tolist()
-        swallower = codes.FAULT_TOP - swallower if swallower else None
-        by_output = tuple(tops[::2]), tuple(tops[1::2])
-        return cls(sunk, sink, swallower, surfaces, surfacer, escaped, bool(recurred), *by_output)
+        scalars, tops = dict(zip(_SCALARS, vector.tolist())), vector[len(_SCALARS) :].tolist()
+        scalars[_SWALLOWER] = codes.FAULT_TOP - scalars[_SWALLOWER] if scalars[_SWALLOWER] else None
+        return cls(**scalars, tops=tuple(tops[::2]), nan_tops=tuple(tops[1::2]))
 
     @property
     def worst(self) -> int:
@@ -75,7 +89,8 @@ class Taint(ClockedPass, FaultFollowing):
         super().__init__(analysis, effects)
         self.codes, self.caller, self._extent = {}, extent.caller, extent
         self.follows_literals = analysis.watches_nan and extent.nan_makers != frozenset()
-        self._placement = Placement(analysis)
+        self.is_backward, self._placement = extent.is_backward, Placement(analysis)
+        self._nan_tests = set(self.handling.nan_tests if self.follows_literals or analysis.hazards else ())
         self.registers |= dict.fromkeys(_SCALARS, codes.constant(0))
 
         main = self.graph.main
@@ -162,6 +177,12 @@ class Taint(ClockedPass, FaultFollowing):
     def question(self) -> Atom | None:
         return self.registers.get(_QUESTION)
 
+    def accepts_rejections(self, predicate: Atom) -> bool:
+        return True
+
+    def rejected(self, op: Op, entry: Atom) -> None:
+        self._note_where(_REJECTED, _REJECTER, entry, op)
+
     def sink(self, op: Op, entry: Atom) -> None:
         self._note_where(_SUNK, _SINK, entry, op)
 
@@ -177,7 +198,7 @@ class Taint(ClockedPass, FaultFollowing):
 
     def merge_devices(self, op: Op, stacked: dict[Any, Atom]) -> dict[Any, Atom]:
         merged = super().merge_devices(op, stacked)
-        for register, place in ((_SUNK, _SINK), (_SURFACES, _SURFACER)):
+        for register, place in ((_SUNK, _SINK), (_SURFACES, _SURFACER), (_REJECTED, _REJECTER)):
             if register in stacked:
                 merged[place] = self.builder.emit(code_ops.at_largest, stacked[register], stacked[place])
         return merged
@@ -189,10 +210,12 @@ class Taint(ClockedPass, FaultFollowing):
             return
         if op.name == operations.REPORT:
             self.sink(op, self._stamp(op, op.inputs[0]))
+        elif op in self._nan_tests and (entry := self.codes_of(op.inputs[0])):
+            self._note(_TESTED, self.builder.emit(code_ops.where_not_finite, op.inputs[0], entry))
         elif not self.is_skipped(op):
             self._note_swallowing(op)
-            for var, entry in zip(op.outputs, self._follow(op)):
-                self._assign(var, entry)
+            for var, found in zip(op.outputs, self._follow(op)):
+                self._assign(var, found)
 
     def _follow(self, op: Op) -> Iterable[Atom | None]:
         step = self.step(op, [self.codes_of(atom) for atom in op.inputs])

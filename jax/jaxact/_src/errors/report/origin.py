@@ -50,7 +50,7 @@ class Source:
 class Effect:
     """How a fault came to matter."""
 
-    reached: Literal["output", "host", "callback", "end", "strict"]
+    reached: Literal["output", "host", "callback", "end", "stored", "strict"]
     name: str = ""  # Of the output or the callback.
     function: str | None = None  # Whose output it was.
     location: Location | None = None  # Of the callback, or of the line that read the value.

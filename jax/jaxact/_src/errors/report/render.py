@@ -129,6 +129,7 @@ def _effect(effect: Effect) -> str:
         "host": f"was read or printed{place}",
         "callback": f"reached {effect.name}{place}",
         "end": "was in a result that nothing used afterwards",
+        "stored": f"was stored by {effect.function}, and outlived its call",
         "strict": "is an error under strict=True, whatever becomes of it",
     }[effect.reached]
     steps = [f"was already in {effect.argument}"] if effect.argument else []

@@ -5,7 +5,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -35,12 +35,25 @@ _WORD = (1 << 32) - 1
 _serials = itertools.count()
 
 
+class Fate(NamedTuple):
+    """What later eager operations did with the values that a call spoilt."""
+
+    met_a_where: bool = False
+    tested: int = 0  # The serial of the latest test for NaN.
+
+    def merged(self, later: "Fate") -> "Fate":
+        return Fate(self.met_a_where or later.met_a_where, later.tested or self.tested)
+
+
+_UNKNOWN = Fate()
+
+
 @dataclasses.dataclass(slots=True)
 class Afterword:
     """What a report uses of a call beyond its record."""
 
     python: PythonCall | None = None  # For `JaxValueError.replay`.
-    met_a_where: bool = False  # A later eager `where` took what it spoilt.
+    fate: Fate = _UNKNOWN
 
 
 afterwords: weakref.WeakKeyDictionary[Record, Afterword] = weakref.WeakKeyDictionary()
@@ -76,7 +89,7 @@ class Call:
     deferred_count: int = 0  # Of the calls that lead to it, itself included...
     deferred_bytes: float = 0  # ...and of their arguments.
     marked: dict[int, weakref.ref[Any]] | None = None  # The arrays that are marked as its outputs, by id.
-    met_a_where: bool = False
+    fate: Fate = _UNKNOWN
     used: frozenset[int] = frozenset()  # The outputs that something has used.
 
     @classmethod
@@ -168,7 +181,7 @@ class Call:
             {position: names[key] for position, key in enumerate(self.ids or ()) if key in names},
             has_stand_ins,
         )
-        afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.met_a_where)
+        afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.fate)
         return record
 
     def _arguments(self, replacements: Mapping[int, Any] | None) -> list[Any] | None:

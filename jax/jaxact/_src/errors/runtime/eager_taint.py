@@ -13,7 +13,7 @@ from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.record import Function
 from jaxact._src.errors.report.origin import Source
-from jaxact._src.errors.runtime.call import Call, Output, afterwords
+from jaxact._src.errors.runtime.call import Call, Fate, Output, afterwords
 from jaxact._src.source.frames import frames_of
 
 # Both are by the id of an array.
@@ -31,6 +31,8 @@ def mark(call: Call, arrays: Iterable[tuple[int, Any]]) -> None:
 
 
 def unmark_sound_outputs(call: Call) -> None:
+    if call.spoilt and has_fault(call) and not (call.used or call.program.function.analysis.final):
+        return  # It is of interest whether one of those is used.
     for key in [*(call.marked or ())]:
         owner, position = marks.get(key, (None, 0))
         if owner is not call or position not in (call.spoilt or ()):
@@ -57,8 +59,14 @@ def is_used(call: Call) -> bool:
     return any(call.spoilt[position].is_fault for position in call.used if position in call.spoilt)
 
 
+def has_fault(call: Call) -> bool:
+    return any(spoilt.is_fault for spoilt in (call.spoilt or {}).values())
+
+
 def is_alive(call: Call) -> bool:
-    return any(reference() is not None for reference in [*(call.marked or {}).values()])
+    """Whether one of its outputs that may be spoilt can still be used."""
+    outputs = filter(None, map(marks.get, [*(call.marked or ())]))
+    return any(owner is call and (call.spoilt is None or position in call.spoilt) for owner, position in outputs)
 
 
 def inherit(call: Call, args: Sequence[Any]) -> None:
@@ -68,15 +76,16 @@ def inherit(call: Call, args: Sequence[Any]) -> None:
         call.infinities = _infinities_in(args)
 
 
-def note_where(call: Call) -> None:
-    """Tells the calls that spoilt the operands of a `where`."""
+def note_fate(call: Call, fate: Fate) -> None:
+    """Tells the calls that spoilt a call's arguments."""
     for earlier, position in call.inherited.values():
-        if earlier.spoilt is None and not earlier.met_a_where:
-            earlier.met_a_where = True
-            note_where(earlier)
+        if earlier.spoilt is None and (merged := earlier.fate.merged(fate)) != earlier.fate:
+            earlier.fate = merged
+            note_fate(earlier, fate)
         elif earlier.spoilt and position in earlier.spoilt:
             for suspect in earlier.spoilt[position].suspects.values():
-                afterwords[suspect.replay.record].met_a_where = True
+                afterword = afterwords[suspect.replay.record]
+                afterword.fate = afterword.fate.merged(fate)
 
 
 def note_infinity(call: Call) -> None:

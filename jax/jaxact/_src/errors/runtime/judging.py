@@ -5,20 +5,26 @@ swallowed none, then it discarded them all, and no replay is ever needed.
 """
 
 import contextlib
+import dataclasses
+import gc
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 
 from jaxact._src.compat import jax_files, jax_internals
-from jaxact._src.errors.diagnose.findings import diagnose, finding_in
+from jaxact._src.errors.analysis.handling import is_own_test
+from jaxact._src.errors.diagnose.findings import Finding, diagnose, finding_in
 from jaxact._src.errors.diagnose.record import Spoilt
 from jaxact._src.errors.passes import codes, host_tests
-from jaxact._src.errors.passes.screen import SAW_INFINITY, Trace
+from jaxact._src.errors.passes.screen import SAW_INFINITY, Precision, Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Effect
+from jaxact._src.errors.report.warning import Handled
 from jaxact._src.errors.runtime import eager_taint, policy
-from jaxact._src.errors.runtime.call import Call, Output
+from jaxact._src.errors.runtime.call import Call, Fate, Output
 from jaxact._src.errors.runtime.state import Ledger, local
+from jaxact._src.source.frames import frames_of
 
 _MOST_DEFERRED, _MOST_DEFERRED_BYTES = 16, 1 << 27  # In one chain of calls, each of which keeps its arguments.
 _ALWAYS_TIDIED = 64  # Unused results; more are looked over only now and then.
@@ -38,7 +44,7 @@ def judge(call: Call) -> None:
             raise
         finally:
             call.is_judged, call.outputs = True, ()
-    if call.spoilt != {} and not eager_taint.is_used(call):
+    if call.spoilt != {} and not call.program.function.analysis.final and not eager_taint.is_used(call):
         _remember(call)
 
 
@@ -51,7 +57,9 @@ def _judge(call: Call) -> None:
             judge(earlier)
         call.inherited = {i: (c, p) for i, (c, p) in call.inherited.items() if c.spoilt is None or p in c.spoilt}
         if program.function.name in (jax_files.WHERE, "select_n"):
-            eager_taint.note_where(call)
+            eager_taint.note_fate(call, Fate(met_a_where=True))
+        elif call.inherited and _is_an_eager_test(call):
+            eager_taint.note_fate(call, Fate(tested=call.serial))
     try:
         call.read_status()
     except jax.errors.JaxRuntimeError:  # Whoever reads its outputs gets that error.
@@ -83,6 +91,11 @@ def _judge(call: Call) -> None:
         eager_taint.mark(call, enumerate(call.outputs))
 
 
+def _is_an_eager_test(call: Call) -> bool:
+    is_test = call.program.function.is_operation and call.program.tests_for_nan
+    return is_test and is_own_test(frames_of([call.context.traceback, call.traceback]))
+
+
 def _flag_of_outputs(call: Call) -> int:
     tests = call.program.output_tests
     tested = [call.outputs[test.position] for test in tests or ()]
@@ -102,7 +115,8 @@ def _conclude(call: Call, spoilt: Mapping[int, Spoilt]) -> None:
     if call.marked is not None:
         eager_taint.unmark_sound_outputs(call)
     elif spoilt:
-        eager_taint.mark(call, [(position, call.outputs[position]) for position in spoilt])
+        eager_taint.mark(call, enumerate(call.outputs))
+        eager_taint.unmark_sound_outputs(call)
     call.release()
 
 
@@ -126,7 +140,8 @@ def _replay(call: Call) -> None:
         if call.flag < codes.FAULT and not inherited:
             return conclude_clean(call)
         diagnosis = diagnose(call.record(inherited))
-        is_harmless = not (inherited or diagnosis.findings or any(s.is_fault for s in diagnosis.spoilt.values()))
+        was_rejected = all(f.handled and f.handled.how != "tested" for f in diagnosis.findings)
+        is_harmless = was_rejected and not (inherited or any(s.is_fault for s in diagnosis.spoilt.values()))
         if is_harmless and final:
             conclude_clean(call, was_flagged=True)
         else:
@@ -134,9 +149,10 @@ def _replay(call: Call) -> None:
         policy.handle(diagnosis.findings, call.ledger, call.scoped)
         if call.ledger.on_spoilt and (first := _first_fault(call)):
             call.ledger.on_spoilt(finding_in(first, None))
-        if is_harmless and final and not (program.precise or program.successor):
+        needed = Precision.PAST_REJECTIONS if diagnosis.findings else Precision.FULL
+        if is_harmless and final and call.ledger.error is None and program.latest.precision < needed:
             progress.begin(progress.Stage.SHARPENING)
-            program.renew(precise=True).compile()
+            program.latest.renew(needed).compile()
 
 
 def spoilt_in(output: Output) -> Spoilt | None:
@@ -162,32 +178,54 @@ def report(output: Output, effect: Effect) -> None:
 def report_unused(ledger: Ledger) -> None:
     """A spoilt result that nothing has used is an error too."""
     unused, ledger.unused = [*ledger.unused], {}
-    if call := next((call for call in unused if not _is_expendable(call) and _is_forgotten(call)), None):
-        with _inquiry(call):
-            policy.handle([finding_in(_first_fault(call), Effect("end"))], ledger, local.state.depth > 0)  # type: ignore[arg-type]
+    for call in unused:
+        if policy.wants_findings(ledger, local.state.depth > 0) and (finding := _as_forgotten(call)):
+            with _inquiry(call):
+                policy.handle([finding], ledger, local.state.depth > 0)
+
+
+def report_stored(ledger: Ledger, function: str) -> None:
+    """A spoilt array that outlives the `checked` call that made it is one of its results, wherever it was put."""
+
+    def stored() -> list[Output]:
+        outputs = (output for output in [*eager_taint.marks.values()] if output[0].ledger is ledger)
+        own = (output for output in outputs if not _is_for_grad(output[0]))
+        return [output for output in own if (spoilt := spoilt_in(output)) and spoilt.is_fault]
+
+    if ledger.error is None and stored():
+        gc.collect()  # Garbage is no result.
+        for output in sorted(stored(), key=lambda output: -output[0].serial):
+            report(output, Effect("stored", function=function))
 
 
 def _remember(call: Call) -> None:
     unused = call.ledger.unused
-    if call.spoilt is None or _first_fault(call):
+    if call.spoilt is None or eager_taint.has_fault(call):
         unused[call] = None
     if len(unused) > 1 and (len(unused) <= _ALWAYS_TIDIED or len(unused).bit_count() == 1):
-        # Of those that can no longer be used, the first that is a fault is enough.
-        dead = [entry for entry in [*unused] if not eager_taint.is_alive(entry)]
-        first = next((entry for entry in dead if not _is_expendable(entry) and _is_forgotten(entry)), None)
-        for entry in dead:
-            if entry is not first:
+        # Of those that can no longer be used, the first error and the first warning at each site are enough.
+        kept: set[Any] = set()
+        for entry in [entry for entry in [*unused] if not eager_taint.is_alive(entry)]:
+            finding = None if None in kept else _as_forgotten(entry)
+            if finding is None or (site := policy.site_of(finding) if policy.how_handled(finding) else None) in kept:
                 unused.pop(entry, None)
+            else:
+                kept.add(site)
 
 
-def _is_expendable(call: Call) -> bool:
+def _is_for_grad(call: Call) -> bool:
     """`grad` drops the value that it differentiates, and any residual that the backward pass does not need."""
-    return call.transformations & {"jvp", "transpose"} == {"jvp"} and not eager_taint.is_alive(call)
+    return call.transformations & {"jvp", "transpose"} == {"jvp"}
 
 
-def _is_forgotten(call: Call) -> bool:
+def _as_forgotten(call: Call) -> Finding | None:
+    if _is_for_grad(call) and not eager_taint.is_alive(call):
+        return None
     spoilt_in((call, 0))
-    return _first_fault(call) is not None and not eager_taint.is_used(call)
+    if (first := _first_fault(call)) is None or eager_taint.is_used(call):
+        return None
+    finding = finding_in(first, Effect("end"))
+    return dataclasses.replace(finding, handled=Handled("dropped")) if call.used else finding
 
 
 def _first_fault(call: Call) -> Spoilt | None:

@@ -67,7 +67,7 @@ def _is_awaited(call: Call, state: ThreadState) -> bool:
 
 def _leave_pending(call: Call, state: ThreadState) -> None:
     program, pending = call.program, state.pending
-    if call.inherited or not program.function.analysis.final or program.tolerated_outputs:
+    if call.inherited or not program.function.analysis.final or program.tolerated_outputs or program.tests_for_nan:
         eager_taint.mark(call, enumerate(call.outputs))
     pending.append(call)
     at_risk = call.at_risk()
@@ -75,7 +75,7 @@ def _leave_pending(call: Call, state: ThreadState) -> None:
         judge_first(state, len(pending))
         program.times_awaited += 1
         if program.times_awaited == _WAITS_BEFORE_RENEWING and not (program.function.is_operation or program.successor):
-            program.renew(precise=program.precise)
+            program.renew(program.precision)
         return
     call.protect(at_risk)
     judge_first(state, _overdue(pending))

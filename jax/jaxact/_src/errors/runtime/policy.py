@@ -2,21 +2,29 @@
 
 import dataclasses
 import functools
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
 from jaxact._src.errors.analysis import settings
+from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.explain import explain
 from jaxact._src.errors.diagnose.findings import Finding
 from jaxact._src.errors.report.exceptions import JaxValueError, error_for
 from jaxact._src.errors.report.origin import Origin
+from jaxact._src.errors.report.warning import Handled, JaxValueWarning
 from jaxact._src.errors.runtime.call import PythonCall, afterwords
 from jaxact._src.errors.runtime.state import Ledger, local
 
+_ORDERINGS = ("ge", "gt", "le", "lt")
+
 # Set by the command: what a fault outside every scope does, in place of waiting to be collected.
 on_fault: Callable[[JaxValueError], None] | None = None
+
+warned: set[Any] = set()  # The sites.
 
 
 def wants_findings(ledger: Ledger, scoped: bool) -> bool:
@@ -29,8 +37,14 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
         if not wants_findings(ledger, scoped):
             return
         record = finding.suspect.replay.record
-        afterword, origin = afterwords[record], explain(finding)
-        origin = dataclasses.replace(origin, under_where=origin.under_where or afterword.met_a_where)
+        afterword, handled = afterwords[record], how_handled(finding)
+        if handled and site_of(finding) in warned:
+            continue
+        origin = explain(finding)
+        origin = dataclasses.replace(origin, under_where=origin.under_where or afterword.fate.met_a_where)
+        if handled := handled or (_as_a_masked_entry(origin) if not _is_strict(finding) else None):
+            _warn(origin, handled)
+            continue
         if origin.effect and origin.effect.reached == "host" and not getattr(settings.current(), origin.kind, True):
             continue
         python = afterword.python if record.can_replay else None
@@ -40,6 +54,48 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
             local.state.pending.clear()  # Their faults follow from this one, and the program is ending.
             on_fault(error)
         ledger.error = ledger.error or error
+
+
+def how_handled(finding: Finding) -> Handled | None:
+    """What makes a warning of a finding, if anything does."""
+    suspect, effect, handled = finding.suspect, finding.effect, finding.handled
+    # Later calls have smaller serials.
+    if effect and effect.argument is None and 0 < afterwords[suspect.replay.record].fate.tested < suspect.made_state:
+        handled = handled or Handled("tested")
+    if handled is None or _is_strict(finding):
+        return None
+    # No program can have meant a bad index to decide what it rejects.
+    return handled if handled.how == "dropped" or _outline(finding).kind in ("nan", "divide") else None
+
+
+def site_of(finding: Finding) -> Any:
+    origin = _outline(finding)
+    return origin.location, origin.library
+
+
+def _outline(finding: Finding) -> Origin:
+    record = finding.suspect.replay.record
+    return describe.origin_of(record.function.analysis, record.event(finding.suspect.code), record.stack)
+
+
+def _is_strict(finding: Finding) -> bool:
+    record = finding.suspect.replay.record
+    return record.function.analysis.settings(record.ops[record.event(finding.suspect.code).op_index]).strict
+
+
+def _as_a_masked_entry(origin: Origin) -> Handled | None:
+    """An entry that is masked with -inf fails every comparison, as the NaN of its difference from another does."""
+    swallower = origin.effect and origin.effect.swallowed_by
+    is_masked = origin.operation == "sub" and origin.operands == (-math.inf, -math.inf)
+    return (
+        Handled("masked", swallower.location) if is_masked and swallower and swallower.operation in _ORDERINGS else None
+    )
+
+
+def _warn(origin: Origin, handled: Handled) -> None:
+    if (site := (origin.location, origin.library)) not in warned:
+        warned.add(site)
+        warnings.warn_explicit(JaxValueWarning(origin, handled), JaxValueWarning, origin.file or "", origin.line or 0)
 
 
 def _run_again(python: PythonCall, ambient: settings.Settings, origin: Origin) -> Any:

@@ -21,7 +21,7 @@ from jaxact._src.errors.passes import codes
 from jaxact._src.errors.passes.base import TICKET, Effects, Pass
 from jaxact._src.errors.passes.host_tests import HostTest, host_tests, output_tests
 from jaxact._src.errors.passes.saving import SavingScreen
-from jaxact._src.errors.passes.screen import Screen, Trace
+from jaxact._src.errors.passes.screen import Precision, Screen, Trace
 from jaxact._src.errors.runtime import donors
 from jaxact._src.rewrite.builder import Atom
 from jaxact._src.rewrite.rebuild import padded_jit_params
@@ -90,8 +90,8 @@ class Program:
     The status holds the flag, and then a ticket (see `host_copies`) if the program can hand anything to the host.
     """
 
-    def __init__(self, source: _Source, *, precise: bool = False) -> None:
-        self._source, self.precise = source, precise
+    def __init__(self, source: _Source, precision: Precision = Precision.NEARBY) -> None:
+        self._source, self.precision, self.precise = source, precision, precision > Precision.NEARBY
         self.function, self.refs, self.captured_refs = source.function, source.refs, source.captured_refs
         self.call_numbers = _call_numbers[self.function.debug_info.func_src_info]
         self.successor: Program | None = None
@@ -111,7 +111,7 @@ class Program:
 
         rewrite: Pass = screen
         if (
-            on_host := not (self.layout or precise)
+            on_host := not (self.layout or self.precise)
             and self._suits_host_tests()
             and host_tests(analysis, screen.placement)
         ):
@@ -161,9 +161,9 @@ class Program:
             declared = zip(self.function.jit_params["in_shardings"], source.types)
             shardings = [kind.sharding if own is jax_internals.UNSPECIFIED else own for own, kind in declared]
             shardings += [ref.sharding for ref in self.captured_refs]
-            screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), precise=self.precise)
+            screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), self.precision)
         else:
-            screen = Screen(analysis, precise=self.precise)
+            screen = Screen(analysis, precision=self.precision)
         return screen
 
     def _suits_host_tests(self) -> bool:
@@ -198,10 +198,10 @@ class Program:
     def latest(self) -> "Program":
         return self.successor.latest if self.successor else self
 
-    def renew(self, *, precise: bool) -> "Program":
+    def renew(self, precision: Precision) -> "Program":
         """Makes the program that takes this one's place. It knows of every donation so far."""
         with jax_internals.top_level(), jax.enable_x64(self.function.x64):
-            self.successor = Program(self._source, precise=precise)
+            self.successor = Program(self._source, precision)
         return self.successor
 
     def compile(self) -> None:
@@ -219,6 +219,10 @@ class Program:
         for code, values in reached.items():
             found |= {i: code for i, atom in floats if isinstance(atom, Var) and atom in values}
         return found
+
+    @functools.cached_property
+    def tests_for_nan(self) -> bool:
+        return bool(self.function.handling.nan_tests)
 
     @functools.cached_property
     def output_tests(self) -> list[HostTest] | None:
