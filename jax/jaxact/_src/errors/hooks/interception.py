@@ -15,7 +15,7 @@ from typing import Any
 import jax
 
 from jaxact._src.compat import jax_internals
-from jaxact._src.compat.jax_internals import ArrayImpl, post_hook, read_bits, tracing_registry
+from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_registry
 from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards
 from jaxact._src.errors.passes import host_tests
@@ -58,8 +58,9 @@ class _Executable:
     """Goes where JAX expects an executable, and comes back when it prepares the fast path."""
 
     executable: Any
-    route: "_Route"
-    extras: Sequence[Any]
+    program: Program
+    has_static: bool
+    results: Sequence[Any]
 
 
 def _knowing_the_call(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -91,7 +92,7 @@ def _checking(stock: Callable[..., Any]) -> Callable[..., Any]:
         outputs, extras = program.split(results)
         pending.submit(program, args, outputs, extras, python)
         has_static = python is not None and len(python[2]) != len(args)
-        return outputs, _Executable(executable, _Route(program, has_static), extras), *rest
+        return outputs, _Executable(executable, program, has_static, results), *rest
 
     return run_jaxpr
 
@@ -100,11 +101,10 @@ def _with_the_flag(stock: Callable[..., Any]) -> Callable[..., Any]:
     def prepare_fast_path(executable: Any, tree: Any, args: Any, outputs: Any, *rest: Any) -> Any:
         if not isinstance(executable, _Executable):
             return stock(executable, tree, args, outputs, *rest)
-        lead = len(executable.route.program.returned)
-        results = (tuple(executable.extras[:lead]), tree.unflatten(outputs), *executable.extras[lead:])
-        leaves, whole = tracing_registry.flatten(results)
-        data = stock(executable.executable, whole, args, leaves, *rest)
-        _, hooked = jax_internals.dispatch_registry.flatten(_Results(executable.route, results))
+        results = tuple(executable.results)
+        data = stock(executable.executable, tracing_registry.flatten(results)[1], args, results, *rest)
+        route = _Route(executable.program, tree, executable.has_static)
+        _, hooked = jax_internals.dispatch_registry.flatten(_Results(route, results))
         return data and data._replace(out_pytree_def=hooked)
 
     return prepare_fast_path
@@ -116,31 +116,30 @@ def _with_the_flag(stock: Callable[..., Any]) -> Callable[..., Any]:
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class _Route:
     program: Program
+    tree: Any  # Of the function's own outputs.
     has_static: bool
 
-    def arrive(self, results: tuple[Any, ...]) -> Any:
+    def arrive(self, results: Sequence[Any]) -> Any:
         """Gives JAX the function's own outputs. Unless all is clear already, `finish` is called next."""
         state, program = local.state, self.program
+        outputs = results[program.outputs]
         if marks or state.pending or program.precise or program.successor:
             is_clear = False
+        elif program.has_status:
+            is_clear = (state.ledger.waits or results[-1].is_ready()) and not read_bits(results[-1])
         elif tests := program.host_tests:
-            outputs = results[1]
-            tested: Sequence[Any] = (
-                [outputs] if type(outputs) is ArrayImpl else program.status_in(tracing_registry.flatten(outputs)[0], ())
-            )
+            tested = program.status_in(outputs, ())
             is_clear = (state.ledger.waits or tested[-1].is_ready()) and not host_tests.flag_of(tests, tested)
-        elif len(results) == 2:  # With no flag it only moves values, but those may be infinities.
+        else:  # With no flag it only moves values, but those may be infinities.
             is_clear = not infinities
-        else:
-            is_clear = (state.ledger.waits or results[2].is_ready()) and not read_bits(results[2])
         if is_clear:
-            next(program.call_numbers)
+            program.count_call(outputs)
         else:
             hook: list[Any] = []
-            hook.append(post_hook.swap_local(functools.partial(self.finish, hook, results[0] + results[2:])))
-        return results[1]
+            hook.append(post_hook.swap_local(functools.partial(self.finish, hook, results)))
+        return self.tree.unflatten(outputs)
 
-    def finish(self, hook: list[Any], extras: Sequence[Any], jitted: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+    def finish(self, hook: list[Any], results: Sequence[Any], jitted: Any, args: Any, kwargs: Any, _: Any) -> None:
         """JAX's hook after a call is the only one that is told the arguments."""
         post_hook.set_local(hook[0])
         if local.state.judging:
@@ -149,7 +148,7 @@ class _Route:
         function = jax_internals.python_function(jitted)
         flat = jax_internals.dynamic_arguments(jitted, args, kwargs) if self.has_static and function else leaves
         python = (function, tree, leaves) if function else None
-        pending.submit(self.program, flat, tracing_registry.flatten(outputs)[0], extras, python)
+        pending.submit(self.program, flat, *self.program.split(results), python)
         if self.program.successor:
             jax_internals.forget_executables(jitted)
 

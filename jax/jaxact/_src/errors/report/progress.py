@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from jaxact._src.errors.report.origin import Kind
 
 _QUIET_SECONDS = 0.8
-_REMINDER_SECONDS = 10
+_REMINDER_SECONDS = 10  # And the first word on a flag that may well be harmless.
 _FINDINGS = {"nan": "a NaN", "divide": "a zero divisor", "oob": "an index out of range", "user": "a failed check"}
 
 
@@ -28,6 +28,7 @@ class Subject:
     kind: Kind
     function: str | None  # None for eager code.
     call: int
+    is_likely: bool  # Healthy programs seldom raise such a flag.
 
 
 @dataclasses.dataclass
@@ -36,20 +37,25 @@ class _Inquiry:
     started: float = dataclasses.field(default_factory=time.monotonic)
     stage: Stage | None = None
     is_announced: bool = False
+    is_confirmed: bool = False
     ended: threading.Event | None = None
+    announcing: threading.Lock = dataclasses.field(default_factory=threading.Lock)  # Taken once, for good.
 
     def keep_informed(self, ended: threading.Event) -> None:
         if ended.wait(self.started + _QUIET_SECONDS - time.monotonic()):
             return
-        subject = self.subject()
-        place = f"call {subject.call} of {subject.function}" if subject.function else "eager code"
-        _say(
-            f"found {_FINDINGS[subject.kind]} in {place}; running it again to see if it is a fault, and where it began"
-        )
-        self.is_announced = True
-        self.say_stage()
+        if self.is_confirmed or (self.stage is not Stage.SHARPENING and self.subject().is_likely):
+            self.announce()
         while not ended.wait(_REMINDER_SECONDS):
-            self.say_stage()
+            self.announce()
+
+    def announce(self) -> None:
+        if self.announcing.acquire(blocking=False):
+            subject = self.subject()
+            place = f"call {subject.call} of {subject.function}" if subject.function else "eager code"
+            _say(f"found {_FINDINGS[subject.kind]} in {place}; running it again to see what became of it")
+            self.is_announced = True
+        self.say_stage()
 
     def say_stage(self) -> None:
         if self.is_announced and self.stage:
@@ -76,6 +82,14 @@ def about(subject: Callable[[], Subject]) -> Iterator[None]:
         _current.inquiry = None
         if inquiry.ended:
             inquiry.ended.set()
+
+
+def confirm() -> None:
+    """Called once it is known to be an error."""
+    if inquiry := _current.inquiry:
+        inquiry.is_confirmed = True
+        if not inquiry.is_announced and time.monotonic() > inquiry.started + _QUIET_SECONDS:
+            inquiry.announce()
 
 
 def begin(stage: Stage) -> None:

@@ -32,6 +32,7 @@ type PythonCall = tuple[Any, Any, list[Any]]
 type Output = tuple[Call, int]
 
 _WORD = (1 << 32) - 1
+_RECENT_CALLS = 6
 _serials = itertools.count()
 
 
@@ -96,7 +97,7 @@ class Call:
     def now(
         cls, program: Program, args: Sequence[Any], outputs: Sequence[Any], status: Any, python: Any, state: Any
     ) -> "Call":
-        numbers = next(program.call_numbers), codes.INHERITED_TOP - next(_serials) % (codes.TICKS // 2)
+        numbers = program.count_call(outputs), codes.INHERITED_TOP - next(_serials) % (codes.TICKS // 2)
         place = jax_internals.source_context.context, jax_internals.Traceback.get_traceback()
         scope = state.ledger, state.depth > 0
         return cls(program, args, outputs, status, python, *scope, *numbers, *place, threading.Lock(), {}, {})
@@ -216,10 +217,26 @@ class Call:
         return found
 
     def subject(self) -> progress.Subject:
-        function = self.program.function
-        event = screen.flagged_event(self.flag, len(function.analysis.graph.ops))
-        kind = describe.origin_of(function.analysis, event).kind if event and function.analysis.graph.ops else "nan"
-        return progress.Subject(kind, None if function.is_operation else function.name, self.number)
+        program, function = self.program, self.program.function
+        ops = function.analysis.graph.ops
+        event = screen.flagged_event(self.flag, len(ops)) if ops else None
+        kind = describe.origin_of(function.analysis, event).kind if event else "nan"
+        is_swallowed = event is not None and bool(function.analysis.swallowed_operands(ops[event.op_index]))
+        is_plain_nan = kind == "nan" and not (is_swallowed or program.tolerated_outputs or program.tests_for_nan)
+        is_likely = function.analysis.final and event is not None and (is_plain_nan or kind in ("oob", "user"))
+        return progress.Subject(kind, None if function.is_operation else function.name, self.number, is_likely)
+
+    def _recent(self) -> dict[int, tuple[float, ...]]:
+        """The scalar outputs of this call and of those just before it."""
+        rows = [row for number, row in [*self.program.recent] if number <= self.number][-_RECENT_CALLS:]
+        columns = zip(self.program.scalar_outputs, zip(*rows))
+        alive = ((position, [x for x in column if not x.is_deleted()]) for position, column in columns)
+        return {position: tuple(map(_read_unseen, column)) for position, column in alive if column}
+
+
+def _read_unseen(scalar: Any) -> float:
+    """On jax 0.11, an array that NumPy has looked at can no longer be donated."""
+    return float(jax_internals.local_value(jax_internals.copy_on_device(scalar)))
 
 
 def _filler(var: Any) -> Any:

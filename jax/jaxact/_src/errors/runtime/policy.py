@@ -13,6 +13,7 @@ from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.explain import explain
 from jaxact._src.errors.diagnose.findings import Finding
+from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.exceptions import JaxValueError, error_for
 from jaxact._src.errors.report.origin import Origin
 from jaxact._src.errors.report.warning import Handled, JaxValueWarning
@@ -40,6 +41,8 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
         afterword, handled = afterwords[record], how_handled(finding)
         if handled and site_of(finding) in warned:
             continue
+        if not handled:
+            progress.confirm()
         origin = explain(finding)
         origin = dataclasses.replace(origin, under_where=origin.under_where or afterword.fate.met_a_where)
         if handled := handled or (_as_a_masked_entry(origin) if not _is_strict(finding) else None):

@@ -23,11 +23,13 @@ from jaxact._src.errors.passes.host_tests import HostTest, host_tests, output_te
 from jaxact._src.errors.passes.saving import SavingScreen
 from jaxact._src.errors.passes.screen import Precision, Screen, Trace
 from jaxact._src.errors.runtime import donors
-from jaxact._src.rewrite.builder import Atom
+from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.rebuild import padded_jit_params
 from jaxact._src.rewrite.walk import contains
 
 type Params = dict[str, Any]
+
+_MOST_SCALARS = 4  # Outputs whose latest values a report can show.
 
 _programs: weakref.WeakKeyDictionary[Jaxpr, dict[Any, "Program | None"]] = weakref.WeakKeyDictionary()
 _call_numbers: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
@@ -64,6 +66,8 @@ class _Source:
     in_avals: Sequence[Any]
     refs: Sequence[int]  # Positions among the inputs, which the `captured_refs` follow.
     captured_refs: Sequence[Any]
+    # The numbers and scalar outputs of the latest calls, some of which may be pending.
+    recent: collections.deque[tuple[int, Any]] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=40))
 
     @classmethod
     def of(cls, params: Params, types: Sequence[Any], ambient: Settings, direct: bool) -> "_Source":
@@ -93,13 +97,15 @@ class Program:
     def __init__(self, source: _Source, precision: Precision = Precision.NEARBY) -> None:
         self._source, self.precision, self.precise = source, precision, precision > Precision.NEARBY
         self.function, self.refs, self.captured_refs = source.function, source.refs, source.captured_refs
-        self.call_numbers = _call_numbers[self.function.debug_info.func_src_info]
+        self._call_numbers, self.recent = _call_numbers[self.function.debug_info.func_src_info], source.recent
         self.successor: Program | None = None
         self.times_awaited = 0
         analysis, count = self.function.analysis, self.function.output_count
         graph = analysis.graph
         self.inputs = graph.main.inputs
         self.input_bytes = sum(map(operations.bytes_of, self.inputs))
+        floats = (i for i, x in enumerate(graph.main.outputs[: count * analysis.final]) if _is_float_scalar(x))
+        self.scalar_outputs = [*itertools.islice(floats, _MOST_SCALARS)]
         self.raises = any(op.name == operations.BOUNDARY for op in graph.ops)
 
         self._donated = [i for i, flag in enumerate(self.function.jit_params["donated_invars"]) if flag]
@@ -186,6 +192,12 @@ class Program:
         size = next(size for size in itertools.count(len(words)) if size not in spare)
         return words if size == 1 else [screen.builder.emit(_padded, *words, size=size)]
 
+    def count_call(self, outputs: Sequence[Any]) -> int:
+        number = next(self._call_numbers)
+        if self.scalar_outputs:
+            self.recent.append((number, [outputs[position] for position in self.scalar_outputs]))
+        return number
+
     def status_in(self, outputs: Sequence[Any], extras: Sequence[Any]) -> Sequence[Any]:
         """The arrays that the flag is read from."""
         return extras[-1:] if self.has_status else [outputs[test.position] for test in self.host_tests]
@@ -240,6 +252,10 @@ class Program:
             return None
         keeps = not analysis.final and all(map(operations.keeps_infinities, analysis.graph.ops))
         return Trace.NOT_FINITE if keeps else Trace.NAN
+
+
+def _is_float_scalar(atom: Atom) -> bool:
+    return operations.can_be_nan(atom) and not type_of(atom).shape and jnp.issubdtype(type_of(atom).dtype, jnp.floating)
 
 
 def _padded(*words: jax.Array, size: int) -> jax.Array:
