@@ -1,7 +1,7 @@
 """Run-time checks for NaNs, divisions by zero and indices out of range."""
 
 from jaxact._src.errors.export import unwrap_from_import, wrap_for_export
-from jaxact._src.errors.report.exceptions import BoundsError, DivideError, JaxValueError, NaNError
+from jaxact._src.errors.report.exceptions import BoundsError, DivideError, JaxValueError, NaNError, ValueOverflowError
 from jaxact._src.errors.report.origin import Origin
 from jaxact._src.errors.report.warning import JaxValueWarning
 from jaxact._src.errors.scopes import checked, error_checking_behavior, ignore, raise_if_error, set_error_if
@@ -13,6 +13,7 @@ __all__ = [
     "JaxValueWarning",
     "NaNError",
     "Origin",
+    "ValueOverflowError",
     "checked",
     "error_checking_behavior",
     "ignore",

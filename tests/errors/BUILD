@@ -14,6 +14,7 @@ py_library(
 ) for name in [
     "donation_test",
     "explaining_test",
+    "overflow_test",
     "placement_test",
     "running_ahead_test",
     "scopes_test",

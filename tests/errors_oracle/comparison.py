@@ -17,7 +17,7 @@ import jaxact
 from jaxact._src.errors.analysis import groups
 from jaxact._src.errors.diagnose import search
 from jaxact._src.errors.passes.screen import Precision
-from jaxact._src.errors.runtime.program import Program
+from jaxact._src.errors.runtime.program import Lessons, Program
 from tests.errors_oracle import programs
 
 _CLASSES = {"nan": jaxact.NaNError, "divide": jaxact.DivideError, "oob": jaxact.BoundsError}
@@ -33,7 +33,9 @@ _PLAN_CYCLE = ("sound", "nan", "harmless", "divide", "oob", "harmless", "late")
 
 @contextlib.contextmanager
 def _precise_checks():
-    with mock.patch.object(Program, "__init__", functools.partialmethod(Program.__init__, precision=Precision.FULL)):
+    with mock.patch.object(
+        Program, "__init__", functools.partialmethod(Program.__init__, lessons=Lessons(Precision.FULL))
+    ):
         yield
 
 

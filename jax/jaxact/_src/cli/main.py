@@ -41,7 +41,13 @@ def _parse(words: list[str]) -> launch.Options:
     for name, fault in _FAULTS.items():
         parser.add_argument(f"--{name}", choices=["raise", "ignore"], default="raise", help=f"{fault} (default: raise)")
     parser.add_argument(
-        "--strict", action="store_true", help="report NaNs and zero divisors even if they are discarded"
+        "--overflow",
+        choices=["raise", "warn", "ignore"],
+        default="warn",
+        help="an overflow that matters (default: warn)",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="make errors of warnings, and of discarded NaNs and zero divisors"
     )
     parser.add_argument("--accurate", action="store_true", help="use jaxact.numerics' functions and gradients")
     parser.add_argument("--json", metavar="FILE", help="also write the report to FILE as JSON")
@@ -60,5 +66,6 @@ def _parse(words: list[str]) -> launch.Options:
     if parsed.json and not os.path.isdir(folder := os.path.dirname(os.path.abspath(parsed.json))):
         parser.error(f"argument --json: there is no folder {folder!r}")
     checks = {name: getattr(parsed, name) == "raise" for name in _FAULTS} | {"strict": parsed.strict}
+    checks |= {"overflow": parsed.overflow != "ignore", "overflow_raises": parsed.overflow == "raise"}
     json = parsed.json and os.path.abspath(parsed.json)
     return launch.Options(program, parsed.module is not None, checks, parsed.accurate, json)

@@ -38,7 +38,7 @@ try:
     from jax._src.interpreters import ad, batching, mlir, partial_eval, pxla
     from jax._src.interpreters.pxla import batched_device_put
     from jax._src.lib import jax_jit, xla_client
-    from jax._src.numpy import einsum
+    from jax._src.numpy import array_constructors, einsum
     from jax._src.numpy.util import promote_args_inexact
     from jax._src.sharding_impls import UNSPECIFIED, UnspecifiedValue
     from jax._src.state.discharge import discharge_state
@@ -59,6 +59,7 @@ try:
     post_hook = api._post_hook_state
     source_context = source_info_util._source_info_context
     xla_metadata = config.xla_metadata_context_manager
+    make_array, device_put = array_constructors.array, api.device_put
     run_jaxpr = pjit._pjit_call_impl_python
     _move_mutable_consts = pxla._move_mutable_consts
     _lower_hijax = partial_eval.lower_jaxpr2

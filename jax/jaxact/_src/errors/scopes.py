@@ -67,12 +67,14 @@ def error_checking_behavior(
     divide: Behavior | None = None,
     oob: Behavior | None = None,
     strict: bool | None = None,
+    overflow: Behavior | Literal["warn"] | None = None,
 ) -> _Scope:
     """A context manager and decorator that sets which faults are errors, in this thread.
 
     Errors are recorded without waiting for the device. `raise_if_error` raises the first, and so does the end of
     the outermost scope. A category overrides `all`, and whatever is left out keeps the enclosing value. With
-    `strict=True`, every NaN that is made and every zero divisor is an error, even if it is discarded.
+    `strict=True`, every NaN that is made and every zero divisor is an error, even if it is discarded, and so
+    is whatever would be a warning. `overflow` can also be "warn".
 
     >>> import jax.numpy as jnp, jaxact
     >>> with jaxact.error_checking_behavior(all="raise", nan="ignore"):
@@ -80,13 +82,16 @@ def error_checking_behavior(
     Traceback (most recent call last):
     jaxact.BoundsError: index 7 is out of range for axis 0 with size 3...
     """
-    given = {"all": all, "nan": nan, "divide": divide, "oob": oob}
+    given = {"all": all, "nan": nan, "divide": divide, "oob": oob, "overflow": overflow}
     for name, value in given.items():
-        if value is not None and not (isinstance(value, str) and value in ("ignore", "raise")):
-            raise ValueError(f"{name} must be 'ignore' or 'raise', not {value!r}.")
+        allowed = ("ignore", "warn", "raise") if name == "overflow" else ("ignore", "raise")
+        if value is not None and not (isinstance(value, str) and value in allowed):
+            raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
     if strict not in (None, True, False):
         raise ValueError(f"strict must be True or False, not {strict!r}.")
-    changes: dict[str, bool] = {name: value == "raise" for name in CATEGORIES if (value := given[name] or all)}
+    changes: dict[str, bool] = {name: value != "ignore" for name in CATEGORIES if (value := given[name] or all)}
+    if value := overflow or all:
+        changes["overflow_raises"] = value == "raise"
     return _Scope(changes if strict is None else changes | {"strict": bool(strict)}, collects=True)
 
 

@@ -11,10 +11,10 @@ from typing import Any, Literal, Self
 
 from jaxact._src.compat import jax_internals
 
-type Category = Literal["nan", "divide", "oob"]
+type Category = Literal["nan", "divide", "oob", "overflow"]
 type Changes = tuple[tuple[str, bool], ...]
 
-CATEGORIES: tuple[Category, ...] = ("nan", "divide", "oob")
+CATEGORIES: tuple[Category, ...] = ("nan", "divide", "oob", "overflow")
 ALL_ON: Changes = tuple((category, True) for category in CATEGORIES)
 METADATA_KEY = "jaxact"
 
@@ -24,12 +24,14 @@ class Settings:
     nan: bool = False
     divide: bool = False
     oob: bool = False
+    overflow: bool = False
+    overflow_raises: bool = False  # Otherwise it is a warning.
     strict: bool = False
     excusing: bool = False  # NaNs are ignored here but checked further out, so those made here must be known later.
 
     @property
     def active(self) -> bool:
-        return self.nan or self.divide or self.oob or self.excusing
+        return self.nan or self.divide or self.oob or self.overflow or self.excusing
 
     def updated(self, **changes: bool) -> Self:
         excusing = (self.nan or self.excusing) and not changes.get("nan", self.nan)
@@ -37,7 +39,7 @@ class Settings:
 
 
 OFF = Settings()
-EVERYTHING = Settings(nan=True, divide=True, oob=True)
+EVERYTHING = Settings(nan=True, divide=True, oob=True, overflow=True)
 
 # What holds outside every scope. The command and the pytest plugin set it, before anything is compiled.
 default = OFF

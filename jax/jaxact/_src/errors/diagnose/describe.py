@@ -22,7 +22,7 @@ def origin_of(analysis: Analysis, event: Event, stack: Sequence[Frame] = ()) -> 
     hazard = analysis.hazards.get(op) if event.kind is EventKind.HAZARD else None
     own, library = provenance.locate(provenance.stack_of(op, stack))
     lines = list(dict.fromkeys(map(_location, own)))
-    kind: Kind = hazard.category if hazard else "nan"
+    kind: Kind = hazard.category if hazard else "overflow" if event.kind is EventKind.OVERFLOW else "nan"
     derivative_of = _derivative_of(analysis, op)
     return Origin(
         kind=op.params["kind"] if op.name == operations.REPORT else kind,

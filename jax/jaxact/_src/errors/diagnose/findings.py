@@ -53,7 +53,7 @@ def diagnose(record: Record) -> Diagnosis:
     findings = reading.findings()
     if not findings and _flag_is_unexplained(record, outcome):
         return _without_a_replay(record, "unreproduced")
-    goes_on = all(finding.handled for finding in findings)
+    goes_on = all(finding.handled or finding.suspect.code < codes.FAULT for finding in findings)
     return Diagnosis(findings, dict(reading.spoilt_outputs()) if goes_on else {})
 
 
@@ -64,7 +64,7 @@ def finding_in(spoilt: Spoilt, effect: Effect | None) -> Finding:
 
 
 def _suspect_with(serial: int, suspects: Mapping[int, Suspect]) -> Suspect:
-    return suspects.get(serial) or suspects[max(suspects)]
+    return suspects.get(serial | 1) or suspects[max(suspects)]
 
 
 def _without_a_replay(record: Record, certainty: Certainty) -> Diagnosis:
@@ -94,21 +94,21 @@ class _Reading:
             sorted(earlier, key=lambda pair: (pair[0], pair[1].code, pair[1].swallowed_by is not None))
         )
         # A replay on stand-ins says nothing of the call's own faults.
-        self.least = codes.FAULT_TOP + 1 if record.has_stand_ins else codes.FAULT
+        self.matters = codes.is_inherited if record.has_stand_ins else lambda code: code >= codes.OVERFLOW
 
     def findings(self) -> tuple[Finding, ...]:
         # What is written to a Ref is final too, since a Ref cannot be marked.
         final = range(0 if self.analysis.final else self.function.output_count, len(self.outputs))
         found = {self.summary.sunk, self.summary.surfaces, *(self.summary.tops[position] for position in final)}
-        findings = {code: self._finding(code, final) for code in found if code >= self.least}
-        if (code := self.summary.rejected) >= self.least and code not in findings:
+        findings = {code: self._finding(code, final) for code in found if self.matters(code)}
+        if self.matters(code := self.summary.rejected) and code >= codes.FAULT and code not in findings:
             op = self.record.ops[self.summary.rejecter]
             handled = Handled("retried" if op.is_loop else "rejected", describe.location_of(op, self.record.stack))
             findings[code] = Finding(self._suspect(code), None, handled=handled)
         return tuple(findings[code] for code in sorted(findings, reverse=True))
 
     def _suspect(self, code: int, output: int | None = None) -> Suspect:
-        if code <= codes.FAULT_TOP:
+        if not codes.is_inherited(code):
             return Suspect(self.outcome.replay, code, is_diagnostic=self._is_tested(code))
         suspect = self._passed_on(_suspect_with(code, self.suspects))
         makes_state = self._makes_state(output)
@@ -120,11 +120,11 @@ class _Reading:
     def _is_tested(self, code: int) -> bool:
         """Whether the program tested for a fault, and something sound came of that."""
         tested, after = self.summary.tested, self.function.handling.outputs_after_a_test
-        if tested < code or not any(self.summary.tops[position] < codes.FAULT for position in after):
+        if tested < code or not any(self.summary.tops[position] < codes.OVERFLOW for position in after):
             return False
         if not (self.analysis.final or is_own_test(self.record.stack)):
             return False
-        if tested == code or code > codes.FAULT_TOP:
+        if tested == code or codes.is_inherited(code):
             return True
         return replays.taint(self.outcome.replay, code_ops.question(code))[0].tested >= codes.FOCUS
 
@@ -157,10 +157,10 @@ class _Reading:
             Handled("tested") if suspect.is_diagnostic and is_shown else None,
             (self.outcome.replay, None),
         )
-        if code <= codes.FAULT_TOP:
+        if not codes.is_inherited(code):
             return Finding(suspect, effect, is_nan, seen_in, handled)
         inherited = self.record.inherited
-        position = next((i for i, spoilt in inherited.items() if code in spoilt.suspects), next(iter(inherited)))
+        position = next((i for i, spoilt in inherited.items() if code | 1 in spoilt.suspects), next(iter(inherited)))
         if effect and not self.function.is_operation:
             name = describe.argument_name(self.function.debug_info, position)
             effect = dataclasses.replace(effect, argument=name, function=self.function.name)
@@ -188,7 +188,7 @@ class _Reading:
         if position >= self.function.output_count:
             return Effect("output", "Ref")
         paths, backward = self.function.debug_info.result_paths, describe.backward_outputs(self.analysis)
-        spoilt = also_spoilt.union(i for i, top in enumerate(self.summary.tops) if top >= codes.FAULT)
+        spoilt = also_spoilt.union(i for i, top in enumerate(self.summary.tops) if top >= codes.OVERFLOW)
         name = paths[position] if paths and paths[position] != "result" else ""
         return Effect("output", name, backward_only=all(backward[i] for i in spoilt))
 
@@ -224,17 +224,23 @@ class _Reading:
             entry = marks[position] if marks else None
             if top in (codes.LITERAL, codes.EXCUSED):
                 yield position, Spoilt(top, entry)
-            elif top >= self.least:
-                is_own, is_nan = top <= codes.FAULT_TOP, self.summary.nan_tops[position] == top
+            elif self.matters(top) and (top >= codes.FAULT or marks):
+                is_own, is_nan = not codes.is_inherited(top), self.summary.nan_tops[position] == top
                 earlier = {serial: self._suspect(serial, position) for serial in [*self.suspects][-_MOST_SUSPECTS:]}
                 own = self._own_suspect(top) if is_own or record.flagged else {}
                 source = (self.outcome.replay, position) if is_kept and marks else None
                 history = (length, size) if is_kept else (0, 0)
-                yield position, Spoilt(record.serial if is_own else top, entry, is_nan, earlier | own, source, *history)
+                yield (
+                    position,
+                    Spoilt(self._serial_of(top) if is_own else top, entry, is_nan, earlier | own, source, *history),
+                )
 
     def _own_suspect(self, top: int) -> dict[int, Suspect]:
         """An earlier fault hides the call's own in the summary, which the flag then stands for."""
         event = self.record.flagged
-        if top > codes.FAULT_TOP and event:
+        if codes.is_inherited(top) and event:
             top = codes.FAULT_TOP - codes.site_tick(event.op_index, event.kind)
-        return {self.record.serial: self._suspect(top)}
+        return {self._serial_of(top): self._suspect(top)}
+
+    def _serial_of(self, code: int) -> int:
+        return self.record.serial - codes.FAULT * (code < codes.FAULT)

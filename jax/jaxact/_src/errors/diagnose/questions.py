@@ -29,7 +29,7 @@ class Questions:
             return self._code
         answer, _ = self.ask(None, serial=0)
         own = answer - codes.FOCUS if answer >= codes.FOCUS else answer
-        return own if codes.FAULT <= own <= codes.FAULT_TOP else self._code
+        return own if own >= codes.OVERFLOW and not codes.is_inherited(own) else self._code
 
     def may_come_from_an_input(self) -> bool:
         return self._first.extent.nan_inputs != () or any(nan_flow.nan_constants(self._first.record.function.analysis))

@@ -10,6 +10,7 @@ from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.arrays import is_deleted
 from jaxact._src.errors.analysis.handling import Handling
+from jaxact._src.errors.analysis.overflow import Overflows
 from jaxact._src.errors.passes import codes, screen
 from jaxact._src.errors.passes.codes import Event
 from jaxact._src.errors.passes.taint import Extent
@@ -32,6 +33,10 @@ class Function:
     x64: bool
 
     @functools.cached_property
+    def overflows(self) -> Overflows:
+        return Overflows(self.analysis)
+
+    @functools.cached_property
     def handling(self) -> Handling:
         return Handling(self.analysis)
 
@@ -52,6 +57,7 @@ class Record:
     names: Mapping[int, str]  # In the `checked` function that made the call.
     # The call's own flag was clear, so it saved nothing: its results stand in for the arguments that it overwrote.
     has_stand_ins: bool = False
+    may_have_overflowed: bool = False
 
     @property
     def can_replay(self) -> bool:
@@ -111,4 +117,4 @@ class Spoilt:
 
     @property
     def is_fault(self) -> bool:
-        return self.top >= codes.FAULT
+        return self.top >= codes.OVERFLOW

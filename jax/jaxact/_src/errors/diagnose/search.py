@@ -39,11 +39,22 @@ class Outcome:
 
 
 def search(record: Record) -> Outcome:
-    replay = Replay(record, _whole_extent(record))
+    """An overflow is looked for only if there is nothing worse."""
+    came_in = [spoilt.top < codes.FAULT for spoilt in record.inherited.values() if spoilt.is_fault]
+    follows_overflows = record.may_have_overflowed or any(came_in)
+    if record.function.analysis.final and follows_overflows and (record.flagged or not all(came_in)):
+        outcome = _search(Replay(record, _whole_extent(record)))
+        if outcome.summary.worst >= codes.FAULT:
+            return outcome
+    return _search(Replay(record, dataclasses.replace(_whole_extent(record), overflows=follows_overflows)))
+
+
+def _search(replay: Replay) -> Outcome:
+    record = replay.record
     if not record.function.is_operation and _is_light(record):
         outcome = _past_the_clock(dataclasses.replace(replay, optimize=False))
         # To clear a call of a NaN takes a replay that rounds as the call did.
-        if outcome.summary.worst >= codes.FAULT or (outcome.summary.recurred and not _saw_nan(record)):
+        if outcome.summary.worst >= codes.OVERFLOW or (outcome.summary.recurred and not _saw_nan(record)):
             return outcome
     return _past_the_clock(replay)
 
@@ -88,7 +99,8 @@ def _past_the_clock(replay: Replay) -> Outcome:
 def _in_the_smallest_window(whole: Replay) -> Outcome:
     record, extent = whole.record, whole.extent
     # A test for NaN outside a window could make a mere warning of what is found inside.
-    has_windows = record.function.analysis.final and not record.function.handling.outputs_after_a_test
+    is_tested = bool(record.function.handling.outputs_after_a_test)
+    has_windows = record.function.analysis.final and not (is_tested or extent.overflows)
 
     def attempt(window: frozenset[Op], elsewhere: int = 0) -> Outcome | None:
         """`elsewhere` is the code of the earliest fault that there may be outside the window."""

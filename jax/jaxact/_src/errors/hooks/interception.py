@@ -17,7 +17,7 @@ import jax
 from jaxact._src.compat import jax_internals
 from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_registry
 from jaxact._src.errors.analysis import settings
-from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards
+from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards, wide_data
 from jaxact._src.errors.passes import host_tests
 from jaxact._src.errors.runtime import donors, pending, shutdown
 from jaxact._src.errors.runtime.call import PythonCall
@@ -45,6 +45,7 @@ def install() -> None:
                 jax_internals.wrap(place, wrapper)
             index_modes.install()
             vmap_guards.install()
+            wide_data.install()
             jax_internals.record_own_tracebacks()
             atexit.register(shutdown.report_uncollected)
             _installed = True
@@ -60,6 +61,7 @@ class _Executable:
     executable: Any
     program: Program
     has_static: bool
+    has_wide_data: bool
     results: Sequence[Any]
 
 
@@ -68,6 +70,7 @@ def _knowing_the_call(stock: Callable[..., Any]) -> Callable[..., Any]:
         if not jax_internals.outside_transformations():
             return stock(params, flat, function, args, kwargs)
         leaves, tree = tracing_registry.flatten((args, kwargs))
+        wide_data.check(leaves)
         _handoff.python = function, tree, leaves
         try:
             return stock(params, flat, function, args, kwargs)
@@ -92,7 +95,8 @@ def _checking(stock: Callable[..., Any]) -> Callable[..., Any]:
         outputs, extras = program.split(results)
         pending.submit(program, args, outputs, extras, python)
         has_static = python is not None and len(python[2]) != len(args)
-        return outputs, _Executable(executable, program, has_static, results), *rest
+        has_wide_data = python is not None and any(map(wide_data.is_wide, python[2]))
+        return outputs, _Executable(executable, program, has_static, has_wide_data, results), *rest
 
     return run_jaxpr
 
@@ -103,7 +107,7 @@ def _with_the_flag(stock: Callable[..., Any]) -> Callable[..., Any]:
             return stock(executable, tree, args, outputs, *rest)
         results = tuple(executable.results)
         data = stock(executable.executable, tracing_registry.flatten(results)[1], args, results, *rest)
-        route = _Route(executable.program, tree, executable.has_static)
+        route = _Route(executable.program, tree, executable.has_static, executable.has_wide_data)
         _, hooked = jax_internals.dispatch_registry.flatten(_Results(route, results))
         return data and data._replace(out_pytree_def=hooked)
 
@@ -118,12 +122,13 @@ class _Route:
     program: Program
     tree: Any  # Of the function's own outputs.
     has_static: bool
+    has_wide_data: bool
 
     def arrive(self, results: Sequence[Any]) -> Any:
         """Gives JAX the function's own outputs. Unless all is clear already, `finish` is called next."""
         state, program = local.state, self.program
         outputs = results[program.outputs]
-        if marks or state.pending or program.precise or program.successor:
+        if marks or state.pending or program.precise or program.successor or self.has_wide_data:
             is_clear = False
         elif program.has_status:
             is_clear = (state.ledger.waits or results[-1].is_ready()) and not read_bits(results[-1])
@@ -145,6 +150,8 @@ class _Route:
         if local.state.judging:
             return
         leaves, tree = tracing_registry.flatten((args, kwargs))
+        if self.has_wide_data:
+            wide_data.check(leaves)
         function = jax_internals.python_function(jitted)
         flat = jax_internals.dynamic_arguments(jitted, args, kwargs) if self.has_static and function else leaves
         python = (function, tree, leaves) if function else None

@@ -41,7 +41,7 @@ class Capture(ClockedPass):
 
     def __init__(self, analysis: Analysis, target: Op, kind: EventKind) -> None:
         super().__init__(analysis)
-        self._target = target
+        self._target, self._kind = target, kind
         self._hazard = analysis.hazards.get(target) if kind is EventKind.HAZARD else None
         self._loops = [op for op in target.parents() if op.is_loop]
         wanted = bare_var((), codes.DTYPE)
@@ -92,6 +92,8 @@ class Capture(ClockedPass):
         emit, registers = self.builder.emit, self.registers
         if self._hazard:
             signs = [self._hazard.find(self.builder)]
+        elif self._kind is EventKind.OVERFLOW:
+            signs = []
         elif op.name == operations.REPORT:
             signs = op.inputs
         else:

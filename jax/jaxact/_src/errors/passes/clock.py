@@ -15,7 +15,7 @@ EPOCH, _ITERATIONS, _START = "epoch", "iterations", "start"
 
 def iterations_told_apart(op_count: int) -> int:
     """The clock stops after so many, and later iterations share their ticks."""
-    return codes.TICKS // codes.period(op_count) - 1
+    return (codes.TICKS - codes.OVERFLOW) // codes.period(op_count) - 1
 
 
 class ClockedPass(Pass):

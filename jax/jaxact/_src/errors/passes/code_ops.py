@@ -41,6 +41,10 @@ def cleared(condition: Array, entry: Array) -> Array:
     return _choose(condition, _CLEAR, entry)
 
 
+def is_overflow(entry: Array) -> Array:
+    return lax.bitwise_and(codes.at_least(entry, codes.OVERFLOW), codes.below(entry, codes.FAULT))
+
+
 def without_nans(entry: Array, value: Array) -> Array:
     return cleared(is_nan(value), entry)
 
@@ -110,7 +114,9 @@ def with_new_nans(entry: Array | None, value: Array, code: Array, asked: Array |
         return where(is_nan(value), code, asked)
     if asked is None:
         return lax.max(entry, where_nan(value, code))
-    return _choose(lax.eq(entry, _CLEAR), where(is_nan(value), code, asked), entry)
+    return _choose(
+        lax.bitwise_and(is_nan(value), codes.below(entry, codes.FAULT)), where(is_nan(value), code, asked), entry
+    )
 
 
 def with_all_nans(
@@ -122,10 +128,11 @@ def with_all_nans(
     """
     shape = next(x.shape for x in (value, entry) if x is not None)
     entry = jnp.broadcast_to(_CLEAR if entry is None else entry, shape)
+    overflows, entry = _choose(is_overflow(entry), entry, _CLEAR), cleared(is_overflow(entry), entry)
     nan = lax.full(shape, False) if value is None else is_nan(value)
     fault = _choose(nan, np.uint32(tolerated), _CLEAR) if tolerated else _code_or_element(shape, code, asked)
     made = lax.bitwise_and(nan, lax.eq(entry, _CLEAR))
-    result = lax.select(made, fault, _choose(nan, entry, _CLEAR))
+    result = lax.select(made, fault, _choose(nan, entry, overflows))
     if least_used:
         from_an_input = codes.at_least(entry, codes.NAN_INPUT)
         if asked is not None and not tolerated:
@@ -150,7 +157,8 @@ def admitted(value: Array, given: Array | None, code: Array) -> Array:
 
 
 def faults(entry: Array) -> Array:
-    return _choose(codes.at_least(entry, codes.FAULT), entry, _CLEAR)
+    """Overflows among them."""
+    return _choose(codes.at_least(entry, codes.OVERFLOW), entry, _CLEAR)
 
 
 def decided_by(decision: Array, *, rank: int) -> Array:
@@ -166,9 +174,12 @@ def mark(entry: Array, serial: Array) -> Array:
 
     Its own faults all get the call's serial number. If that is 0 they are put in focus, and keep their ticks.
     """
-    own = lax.bitwise_and(codes.at_least(entry, codes.FAULT), codes.below(entry, codes.FAULT_TOP + 1))
+    shift = _choose(codes.below(entry, codes.FAULT), np.uint32(codes.FAULT), _CLEAR)
+    own = lax.bitwise_and(codes.at_least(entry, codes.OVERFLOW), codes.below(entry + shift, codes.FAULT_TOP + 1))
     lasting = lax.select(codes.below(entry, codes.NAN_INPUT), entry, faults(entry))
-    return _choose(own, _choose(lax.eq(serial, _CLEAR), lax.add(entry, np.uint32(codes.FOCUS)), serial), lasting)
+    # Serial numbers are odd, and an overflow's code keeps its parity.
+    renamed = serial - shift - _choose(shift != 0, 1 - entry % 2, _CLEAR)
+    return _choose(own, _choose(lax.eq(serial, _CLEAR), lax.add(entry, np.uint32(codes.FOCUS)), renamed), lasting)
 
 
 def with_worst(register: Array, entry: Array) -> Array:

@@ -5,6 +5,7 @@ Of two codes the larger wins, so within a band an earlier event has a larger cod
     0                     nothing to know
     LITERAL, EXCUSED      a NaN that the user wrote, or that was made where NaNs are ignored
     NAN_INPUT + i         a NaN in input i that has only been moved so far
+    OVERFLOW to FAULT     an overflow, with the code of a fault less FAULT; even if an exponential made it
     FAULT to FAULT_TOP    spoilt by this call, by the tick of the fault
     up to INHERITED_TOP   spoilt by an earlier call, by serial number
     FOCUS and above       spoilt by the one fault that is being explained; the rest is an answer about it
@@ -27,6 +28,7 @@ DTYPE = np.dtype(np.uint32)
 
 TICKS = 1 << 29
 LITERAL, EXCUSED, NAN_INPUT = 1, 2, 3
+OVERFLOW = 1 << 20
 FAULT = 1 << 30
 FAULT_TOP = FAULT + TICKS
 INHERITED_TOP = (1 << 31) - 1
@@ -77,15 +79,19 @@ class EventKind(enum.IntEnum):
 
     HAZARD = 0  # A zero divisor, a bad index, or the predicate of a report.
     NAN = 1
+    OVERFLOW = 2  # It has the tick of either of the others, in a band of its own.
+
+
+_TICKED = 2
 
 
 def period(op_count: int) -> int:
     """The ticks of one loop iteration."""
-    return len(EventKind) * max(op_count, 1)
+    return _TICKED * max(op_count, 1)
 
 
 def site_tick(op_index: int, kind: EventKind) -> int:
-    return len(EventKind) * op_index + kind
+    return _TICKED * op_index + kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +104,11 @@ class Event:
 
     @classmethod
     def of(cls, code: int, op_count: int) -> "Event":
-        tick = FAULT_TOP - code
+        tick = FAULT_TOP - code - FAULT * (code < FAULT)
         site = tick % period(op_count)
-        op_index, kind = divmod(site, len(EventKind))
-        return cls(op_index, EventKind(kind), tick - site)
+        op_index, kind = divmod(site, _TICKED)
+        return cls(op_index, EventKind.OVERFLOW if code < FAULT else EventKind(kind), tick - site)
+
+
+def is_inherited(code: int) -> bool:
+    return FAULT_TOP < code + FAULT * (code < FAULT) < FOCUS

@@ -13,9 +13,9 @@ from jaxact._src.compat import jax_internals
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.check_placement import Placement
-from jaxact._src.errors.passes import codes, screen
+from jaxact._src.errors.passes import codes
 from jaxact._src.errors.passes.codes import EventKind
-from jaxact._src.errors.passes.screen import SAW_INFINITY, Trace
+from jaxact._src.errors.passes.screen import SAW_INFINITY, Screen, Trace, flag_for, least_trace
 from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.walk import Op
 
@@ -31,22 +31,26 @@ class HostTest:
     if_infinite: int
 
 
-def host_tests(analysis: Analysis, placement: Placement) -> tuple[list[HostTest], Trace] | None:
-    """The tests that stand for a program's flag, and their trace; None if it needs any other."""
-    graph = analysis.graph
+def host_tests(screen: Screen) -> tuple[list[HostTest], Trace] | None:
+    """The tests that stand for a screen's flag, and their trace; None if it needs any other."""
+    analysis, graph, placement, overflow = screen.analysis, screen.graph, screen.placement, screen.overflow_tests
+    results = {*placement.results, *overflow.results}
     positions = {id(atom): position for position, atom in enumerate(graph.main.outputs)}
-    is_simple = not (placement.swallowed or placement.made) and 0 < len(placement.results) <= _MOST_OUTPUTS
-    for var in placement.results:
-        is_simple &= id(var) in positions and _suits_the_host(var)
-    if not (is_simple and all(_needs_no_test(analysis, placement, op) for op in graph.ops)):
+    if placement.swallowed or placement.made or overflow.values or overflow.makers:
+        return None
+    if not (
+        0 < len(results) <= _MOST_OUTPUTS and all(id(var) in positions and _suits_the_host(var) for var in results)
+    ):
+        return None
+    if not all(_needs_no_test(analysis, placement, op) for op in graph.ops):
         return None
 
-    tests, trace = [], max(map(screen.least_trace, [analysis] * len(graph.ops), graph.ops), default=Trace.NAN)
-    for var in placement.results:
-        op, if_infinite = graph.producer(var), 0 if analysis.final else SAW_INFINITY
-        if op and placement.stands_for_its_divisor(op):
-            trace, if_infinite = max(trace, Trace.NOT_FINITE), screen.flag_for(op, EventKind.HAZARD)
-        tests.append(HostTest(positions[id(var)], type_of(var).dtype, screen.flag_for(op, EventKind.NAN), if_infinite))
+    tests, trace = [], max((least_trace(analysis, op) for op in graph.ops), default=Trace.NAN)
+    for var in results:
+        own_trace, if_infinite = screen.if_infinite(var, op := graph.producer(var))
+        if_nan = flag_for(op, EventKind.NAN) if var in placement.results else 0
+        tests.append(HostTest(positions[id(var)], type_of(var).dtype, if_nan, if_infinite))
+        trace = max(trace, own_trace)
     return tests, trace
 
 

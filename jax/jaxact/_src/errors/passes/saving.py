@@ -15,9 +15,9 @@ from jaxact._src.compat import host_copies, jax_internals
 from jaxact._src.errors.analysis import hazards, overwrites
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.overwrites import SavingPlan
-from jaxact._src.errors.passes import codes, portable
+from jaxact._src.errors.passes import portable
 from jaxact._src.errors.passes.base import TICKET
-from jaxact._src.errors.passes.screen import FLAG, Precision, Screen
+from jaxact._src.errors.passes.screen import FLAG, Screen
 from jaxact._src.rewrite.builder import Atom, literal, type_of, variables
 from jaxact._src.rewrite.rebuild import manual_axes
 from jaxact._src.rewrite.walk import Block, Op
@@ -34,10 +34,8 @@ class SavingScreen(Screen):
     execution: when that was (from 1, or else 0), what it overwrote, and its indices.
     """
 
-    def __init__(
-        self, analysis: Analysis, plan: SavingPlan, shardings: Mapping[int, Any], precision: Precision
-    ) -> None:
-        super().__init__(analysis, precision=precision)
+    def __init__(self, analysis: Analysis, plan: SavingPlan, shardings: Mapping[int, Any], **options: Any) -> None:
+        super().__init__(analysis, **options)
         self._plan, self._postponed = plan, set(plan.postponed)
         self._block = plan.shard_map.bodies[0] if plan.shard_map else self.graph.main
         self._products = {ops[0] for ops in plan.rounds}
@@ -191,7 +189,7 @@ def _save_if(flag: Array, ticket: Array, *arrays: Array, placed: tuple[AbstractM
         mesh, specs = placed
         whole = PartitionSpec()
         save = jax.shard_map(save, mesh=mesh, in_specs=(whole, *specs), out_specs=whole, check_vma=False)
-    return lax.cond(codes.at_least(flag, codes.FAULT), save, lambda ticket, *_: ticket, ticket, *arrays)
+    return lax.cond(flag != 0, save, lambda ticket, *_: ticket, ticket, *arrays)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.check_placement import Placement
 from jaxact._src.errors.analysis.hazards import Divisor, Index
-from jaxact._src.errors.passes import code_ops, codes
+from jaxact._src.errors.analysis.overflow import OverflowTests
+from jaxact._src.errors.passes import code_ops, codes, overflow
 from jaxact._src.errors.passes.base import Effects
 from jaxact._src.errors.passes.codes import Event, EventKind
 from jaxact._src.errors.passes.following import FaultFollowing
@@ -27,6 +28,7 @@ from jaxact._src.source import provenance
 
 FLAG = "flag"
 SAW_INFINITY = 1  # The flag of an eager operation whose result is merely infinite.
+SAW_OVERFLOW = 2
 
 _SAW_NAN = codes.TICKS  # Added to the code of a test for NaN, so that a flag says whether any of those failed.
 _CLEAR = codes.constant(0)
@@ -76,6 +78,7 @@ class Screen(FaultFollowing):
         effects: Effects = Effects.ARE_RECORDED,
         *,
         precision: Precision = Precision.NEARBY,
+        overflow_tests: Callable[[Placement], OverflowTests] = lambda _: OverflowTests(),
         groups: Mapping[Op, int] | None = None,
     ) -> None:
         super().__init__(analysis, effects)
@@ -85,6 +88,7 @@ class Screen(FaultFollowing):
         tolerated = [*nan_flow.literal_nans(analysis), *nan_flow.excused_nans(analysis)] if precise else []
         self._may_tolerate = nan_flow.downstream_floats(analysis, tolerated if self.follows_literals else ())
         self.placement = Placement(analysis, precise=precise, followed=self._may_tolerate, groups=groups)
+        self.overflow_tests = overflow_tests(self.placement)
         self.trace = Trace.NAN
         self._outputs = set(variables(self.graph.main.outputs))
         self._first_alike: dict[Any, Op] = {}
@@ -162,6 +166,9 @@ class Screen(FaultFollowing):
                     self._add(op, entry)
         for var in filter(operations.can_be_nan, op.outputs if op in self.placement.made else ()):
             self._add(op, self._where_nan(var, op))
+        if op in self.overflow_tests.makers:
+            found = overflow.overflowed(self.graph, self.builder, op, self._own_copy)
+            self._add(op, self.builder.emit(code_ops.where, found, codes.constant(SAW_OVERFLOW)))
         self._test_results(op.outputs, op)
 
     def _follow(self, op: Op) -> Codes:
@@ -214,23 +221,31 @@ class Screen(FaultFollowing):
 
     def _test_results(self, values: Sequence[Var], op: Op | None) -> None:
         for var in values:
-            if var in self.placement.results:
+            if var in self.placement.results or var in self.overflow_tests.results:
                 self.test_result(var, op)
+            if var in self.overflow_tests.values:
+                self._add(op, self.builder.emit(_if_infinite, self._own_copy(var), codes.constant(SAW_OVERFLOW)))
 
     def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
         """A result that `is_written` is read back for the test. XLA would otherwise compute it a second time."""
         value = self.builder.emit(lax.optimization_barrier, var) if is_written else var
         if is_written and operations.size_of(var) >= _SUMMED and type_of(var).dtype == np.float32:
             value = self.builder.emit(_total_magnitude, value)
-        trace = Trace.NAN
-        if_infinite: Atom | None = None if self.analysis.final else codes.constant(SAW_INFINITY)
-        if op and self.placement.stands_for_its_divisor(op):
-            trace, if_infinite = Trace.NOT_FINITE, self.code_now(op, EventKind.HAZARD)
+        trace, if_infinite = self.if_infinite(var, op)
         named = op
         if op and var in self._outputs:  # XLA compiles one kernel for all the tests that are alike, codes too.
             named = self._first_alike.setdefault((var.aval, op.name, provenance.expression_of(op)), op)
-        stamped = self.builder.emit(_test_result, value, self.code_now(named, EventKind.NAN), if_infinite)
+        if_nan = self.code_now(named, EventKind.NAN) if var in self.placement.results else _CLEAR
+        stamped = self.builder.emit(_test_result, value, if_nan, codes.constant(if_infinite) if if_infinite else None)
         self._add(op, stamped, keep=is_written, trace=trace)
+
+    def if_infinite(self, result: Var, op: Op | None) -> tuple[Trace, int]:
+        """The trace and the flag of an infinity in a result."""
+        if op and self.placement.stands_for_its_divisor(op):
+            return Trace.NOT_FINITE, flag_for(op, EventKind.HAZARD)
+        if not self.analysis.final:  # It is an overflow only if no argument was infinite already.
+            return Trace.NAN, SAW_INFINITY
+        return Trace.NAN, SAW_OVERFLOW * (result in self.overflow_tests.results)
 
     def _where_nan(self, atom: Atom, op: Op) -> Atom:
         return self.builder.emit(code_ops.where_nan, self._own_copy(atom), self.code_now(op, EventKind.NAN))
@@ -291,6 +306,12 @@ def _total_magnitude(x: Array) -> Array:
     return lax.reduce_sum(lax.mul(lax.abs(x), np.float32(2**-64)), range(x.ndim))
 
 
+def _if_infinite(x: Array, code: Array) -> Array:
+    return code_ops.where(lax.eq(lax.abs(x), lax.full((), np.inf, x.dtype)), code)
+
+
 def _test_result(x: Array, if_nan: Array, if_infinite: Array | None) -> Array:
     stamped = code_ops.where_nan(x, if_nan)
-    return stamped if if_infinite is None else lax.max(stamped, code_ops.where_not_finite(x, if_infinite))
+    if if_infinite is None:
+        return stamped
+    return lax.select(code_ops.is_nan(x), stamped, code_ops.where_not_finite(x, if_infinite))

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from jax import lax
 from jax.extend.core import Var
 
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.check_placement import Placement
-from jaxact._src.errors.passes import code_ops, codes
+from jaxact._src.errors.analysis.overflow import EXPONENTIALS, Overflows
+from jaxact._src.errors.passes import code_ops, codes, overflow
 from jaxact._src.errors.passes.base import Effects
 from jaxact._src.errors.passes.clock import ClockedPass
 from jaxact._src.errors.passes.codes import Event, EventKind
@@ -46,6 +48,7 @@ class Extent:
     nan_inputs: tuple[tuple[int, int], ...] | None = None  # Those that hold NaNs, and their code; None for any.
     marked: tuple[int, ...] = ()  # The inputs that come with codes from an earlier call.
     caller: Provenance = Provenance.USER
+    overflows: bool = False
     is_backward: bool = False  # The call is part of an eager backward pass.
     flagged: Event | None = None  # What the call's own flag named.
 
@@ -90,7 +93,8 @@ class Taint(ClockedPass, FaultFollowing):
         self.codes, self.caller, self._extent = {}, extent.caller, extent
         self.follows_literals = analysis.watches_nan and extent.nan_makers != frozenset()
         self.is_backward, self._placement = extent.is_backward, Placement(analysis)
-        self._nan_tests = set(self.handling.nan_tests if self.follows_literals or analysis.hazards else ())
+        self._overflows = Overflows(analysis) if extent.overflows else None
+        self._nan_tests = set(self.handling.nan_tests)
         self.registers |= dict.fromkeys(_SCALARS, codes.constant(0))
 
         main = self.graph.main
@@ -219,7 +223,11 @@ class Taint(ClockedPass, FaultFollowing):
 
     def _follow(self, op: Op) -> Iterable[Atom | None]:
         step = self.step(op, [self.codes_of(atom) for atom in op.inputs])
+        if self._overflows is not None:
+            step = self.step(op, overflow.without_harmless(self.builder, op, step.given))
         found = self.carried_over(step)
+        if self._overflows and (op in self._overflows.floats or op in self._overflows.integers):
+            found = [step.largest([found[0], self._own_overflows(op)], op.outputs[0]), *found[1:]]
         if hazard := self.analysis.hazard(op, self.caller):
             stamped = self._stamp(op, self.failures(hazard))
             if self.analysis.settings(op).strict and hazard.category == "divide":
@@ -233,6 +241,13 @@ class Taint(ClockedPass, FaultFollowing):
             return found
         in_doubt = op.name in operations.PARTIAL or any(map(self._placement.may_discard, op.outputs))
         return self.with_nans(step, found, tolerated_too=tolerated_too, in_doubt=in_doubt)
+
+    def _own_overflows(self, op: Op) -> Atom:
+        tick = self.code_now(op, EventKind.HAZARD if op.name in EXPONENTIALS else EventKind.NAN)
+        code = self.builder.emit(lax.sub, tick, codes.constant(codes.FAULT))
+        return self.builder.emit(
+            code_ops.where, overflow.overflowed(self.graph, self.builder, op), code, self.question()
+        )
 
     def _stamp(self, op: Op, bad: Atom) -> Atom:
         return self.builder.emit(code_ops.where, bad, self.code_now(op, EventKind.HAZARD), self.question())

@@ -58,9 +58,21 @@ class BoundsError(JaxValueError):
     __module__ = "jaxact"
 
 
+class ValueOverflowError(JaxValueError):
+    """A value grew past its type, and that reached a result or changed one."""
+
+    __module__ = "jaxact"
+
+
 # A division by zero that makes a NaN can be caught as either, and is shown as a NaNError.
 _Both = type("NaNError", (NaNError, DivideError), {"__module__": "jaxact", "__doc__": NaNError.__doc__})
-_CLASSES = {"nan": NaNError, "divide": DivideError, "oob": BoundsError, "user": JaxValueError}
+_CLASSES = {
+    "nan": NaNError,
+    "divide": DivideError,
+    "oob": BoundsError,
+    "overflow": ValueOverflowError,
+    "user": JaxValueError,
+}
 
 
 def error_for(origin: Origin, replay: Callable[[], Any] | None = None) -> JaxValueError:

@@ -30,6 +30,15 @@ def _hidden_from_the_value(origin: Origin) -> bool:
 
 _HINTS: list[tuple[Callable[[Origin], bool], str]] = [
     (
+        lambda origin: origin.kind == "overflow" and str(origin.dtype).startswith("int"),
+        "use a wider integer type (int64 needs jax_enable_x64), or subtract an offset first; "
+        "if it is meant to wrap, use an unsigned type",
+    ),
+    (
+        lambda origin: origin.kind == "overflow" and origin.dtype == "float16",
+        "float16 overflows above 65504: compute this in float32 or bfloat16, or scale the operands down",
+    ),
+    (
         _root_at_zero,
         "sqrt and norm have no gradient at zero: add an epsilon under the root, as in jnp.sqrt(jnp.sum(x**2) + 1e-12)",
     ),

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-type Kind = Literal["nan", "divide", "oob", "user"]
+type Kind = Literal["nan", "divide", "oob", "overflow", "user"]
 type Certainty = Literal["exact", "unreplayed", "unreproduced"]
 type Number = int | float | complex
 

@@ -12,7 +12,13 @@ from jaxact._src.errors.report.origin import Kind
 
 _QUIET_SECONDS = 0.8
 _REMINDER_SECONDS = 10  # And the first word on a flag that may well be harmless.
-_FINDINGS = {"nan": "a NaN", "divide": "a zero divisor", "oob": "an index out of range", "user": "a failed check"}
+_FINDINGS = {
+    "nan": "a NaN",
+    "divide": "a zero divisor",
+    "oob": "an index out of range",
+    "overflow": "an overflow",
+    "user": "a failed check",
+}
 
 
 class Stage(enum.Enum):

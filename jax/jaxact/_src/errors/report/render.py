@@ -49,6 +49,10 @@ def _headline(origin: Origin) -> str:
     if origin.kind == "oob":
         action = _INDEXING.get(origin.operation, "an update")
         return f"{_bad_index(origin.index)}, in {action}" if origin.index else f"an index is out of range, in {action}"
+    if origin.operation == "int64_data":
+        return f"{origin.operands[0]} in int64 data does not fit the int32 that JAX takes it as"
+    if origin.kind == "overflow":
+        return f"{_expression(origin)} overflowed {origin.dtype}"
     if origin.nan_source:
         return f"already NaN in {origin.nan_source.argument}, and {operation_name(origin)} used it"
     if origin.surfaced_at:

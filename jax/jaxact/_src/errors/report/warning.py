@@ -11,13 +11,14 @@ _HOW = {
     "retried": "it made a loop try again",
     "tested": "the program tested for it, and then only returned or printed it",
     "dropped": "it was in a result that was dropped, beside a sound one that was used",
+    "overflow": "an overflow is only a warning, unless overflow='raise'",
     "masked": "it stood for an entry masked with -inf, and only failed a comparison",
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Handled:
-    how: Literal["rejected", "retried", "tested", "dropped", "masked"]
+    how: Literal["rejected", "retried", "tested", "dropped", "masked", "overflow"]
     location: Location | None = None
 
 
@@ -40,7 +41,8 @@ class JaxValueWarning(RuntimeWarning):
         headline, *lines = render.report(origin).splitlines()
         place = handled.location
         at = f", at {render.short_path(place.file)}:{place.line}" if place and place != origin.location else ""
-        details = [line for line in lines if line.lstrip().startswith("where:")]
+        shown = ("where:", "effect:", "fix:") if handled.how == "overflow" else "where:"
+        details = [line for line in lines if line.lstrip().startswith(shown)]
         super().__init__("\n".join([headline, *details, f"  handled:  {_HOW[handled.how]}{at}"]))
         self.origin, self.handled = origin, handled
 

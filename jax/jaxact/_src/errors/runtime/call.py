@@ -17,7 +17,7 @@ from jaxact._src.errors.analysis.arrays import is_deleted
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.record import Record, Spoilt
 from jaxact._src.errors.passes import codes, host_tests, saving, screen
-from jaxact._src.errors.passes.screen import Trace
+from jaxact._src.errors.passes.screen import SAW_INFINITY, SAW_OVERFLOW, Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Source
 from jaxact._src.errors.runtime import donors
@@ -97,7 +97,7 @@ class Call:
     def now(
         cls, program: Program, args: Sequence[Any], outputs: Sequence[Any], status: Any, python: Any, state: Any
     ) -> "Call":
-        numbers = program.count_call(outputs), codes.INHERITED_TOP - next(_serials) % (codes.TICKS // 2)
+        numbers = program.count_call(outputs), codes.INHERITED_TOP - 2 * next(_serials) % (codes.TICKS // 2)
         place = jax_internals.source_context.context, jax_internals.Traceback.get_traceback()
         scope = state.ledger, state.depth > 0
         return cls(program, args, outputs, status, python, *scope, *numbers, *place, threading.Lock(), {}, {})
@@ -105,6 +105,15 @@ class Call:
     @property
     def is_finished(self) -> bool:
         return not self.status or self.status[-1].is_ready()
+
+    @property
+    def may_have_overflowed(self) -> bool:
+        is_new = self.flag == SAW_INFINITY and not self.infinities and bool(self.program.function.overflows.floats)
+        return self.flag == SAW_OVERFLOW or (is_new and self.program.can_overflow)
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.flag >= codes.FAULT or (self.flag != 0 and self.may_have_overflowed)
 
     @property
     def transformations(self) -> frozenset[str]:
@@ -159,7 +168,7 @@ class Call:
             self.python = function, tree, [replaced.get(id(leaf), leaf) for leaf in leaves]
 
     def record(self, inherited: Mapping[int, Spoilt]) -> Record:
-        program, flagged = self.program, self.flag >= codes.FAULT
+        program, flagged = self.program, bool(self.flag)
         if not program.function.analysis.final:  # The record may be kept for as long as the outputs.
             self.protect(self.at_risk())
         has_stand_ins = bool(program.overwritten) and not flagged
@@ -181,9 +190,14 @@ class Call:
             {position: source() for position, source in self.infinities.items()},
             {position: names[key] for position, key in enumerate(self.ids or ()) if key in names},
             has_stand_ins,
+            self.may_have_overflowed or (program.can_overflow and self._hides_overflows()),
         )
         afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.fate)
         return record
+
+    def _hides_overflows(self) -> bool:
+        """A flag shows only the worst that was seen. One eager operation that makes a NaN is not looked at twice."""
+        return self.flag >= codes.FAULT and (self.flag <= codes.FAULT_TOP or not self.program.function.is_operation)
 
     def _arguments(self, replacements: Mapping[int, Any] | None) -> list[Any] | None:
         if replacements is None:
@@ -220,7 +234,7 @@ class Call:
         program, function = self.program, self.program.function
         ops = function.analysis.graph.ops
         event = screen.flagged_event(self.flag, len(ops)) if ops else None
-        kind = describe.origin_of(function.analysis, event).kind if event else "nan"
+        kind = describe.origin_of(function.analysis, event).kind if event else "overflow" if self.flag else "nan"
         is_swallowed = event is not None and bool(function.analysis.swallowed_operands(ops[event.op_index]))
         is_plain_nan = kind == "nan" and not (is_swallowed or program.tolerated_outputs or program.tests_for_nan)
         is_likely = function.analysis.final and event is not None and (is_plain_nan or kind in ("oob", "user"))

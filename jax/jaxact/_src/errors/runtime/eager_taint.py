@@ -91,7 +91,8 @@ def note_fate(call: Call, fate: Fate) -> None:
 def note_infinity(call: Call) -> None:
     """Remembers where the infinities in a call's outputs began: in its arguments, or else in the call itself."""
     # The calls that made its arguments may have been pending when it was made.
-    source = next(iter((call.infinities or _infinities_in(call.args)).values()), None)
+    call.infinities = call.infinities or _infinities_in(call.args)
+    source = next(iter(call.infinities.values()), None)
     if source is None and call.flag and call.program.function.analysis.graph.ops:
         source = functools.partial(_maker, call.program.function, call.context.traceback, call.traceback)
     for array in call.outputs if source else ():

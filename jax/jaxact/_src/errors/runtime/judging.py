@@ -13,16 +13,18 @@ from typing import Any
 import jax
 
 from jaxact._src.compat import jax_files, jax_internals
+from jaxact._src.errors.analysis.arrays import holds_nonfinite
 from jaxact._src.errors.analysis.handling import is_own_test
-from jaxact._src.errors.diagnose.findings import Finding, diagnose, finding_in
-from jaxact._src.errors.diagnose.record import Spoilt
+from jaxact._src.errors.diagnose.findings import Diagnosis, Finding, diagnose, finding_in
+from jaxact._src.errors.diagnose.record import Record, Spoilt
 from jaxact._src.errors.passes import codes, host_tests
-from jaxact._src.errors.passes.screen import SAW_INFINITY, Precision, Trace
+from jaxact._src.errors.passes.screen import SAW_INFINITY, SAW_OVERFLOW, Precision, Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Effect
 from jaxact._src.errors.report.warning import Handled
 from jaxact._src.errors.runtime import eager_taint, policy
 from jaxact._src.errors.runtime.call import Call, Fate, Output
+from jaxact._src.errors.runtime.program import Program
 from jaxact._src.errors.runtime.state import Ledger, local
 from jaxact._src.source.frames import frames_of
 
@@ -64,19 +66,24 @@ def _judge(call: Call) -> None:
         call.read_status()
     except jax.errors.JaxRuntimeError:  # Whoever reads its outputs gets that error.
         return _conclude(call, {})
-    flagged = call.flag >= codes.FAULT
     is_infinite = 0 < call.flag <= codes.FAULT_TOP or (eager_taint.infinities and not program.has_flag)
     if is_infinite and not program.function.analysis.final:
         eager_taint.note_infinity(call)
+    flagged = call.is_flagged
     if not (flagged or call.inherited) or not policy.wants_findings(call.ledger, call.scoped):
         return conclude_clean(call)
 
     sources = [source for source, _ in call.inherited.values()]
     inherited = max([source.trace for source in sources], default=Trace.NAN)
     is_shown = not sources or (program.shown_trace is not None and inherited <= program.shown_trace)
-    call.trace = max(inherited, program.trace if flagged else Trace.NAN) if is_shown else Trace.ANYTHING
+    call.trace = max(inherited, _own_trace(call) if flagged else Trace.NAN) if is_shown else Trace.ANYTHING
     harmless = SAW_INFINITY if inherited is Trace.NAN else 0
-    if is_shown and call.flag <= harmless and (program.tests_every_output or _flag_of_outputs(call) <= harmless):
+    if (
+        is_shown
+        and not flagged
+        and call.flag <= harmless
+        and (program.tests_every_output or _flag_of_outputs(call) <= harmless)
+    ):
         return conclude_clean(call)
 
     deferred = [source for source in sources if source.spoilt is None]
@@ -89,6 +96,10 @@ def _judge(call: Call) -> None:
     call.protect(call.at_risk())
     if call.marked is None:
         eager_taint.mark(call, enumerate(call.outputs))
+
+
+def _own_trace(call: Call) -> Trace:
+    return max(call.program.trace, Trace.NOT_FINITE) if call.flag < codes.FAULT else call.program.trace
 
 
 def _is_an_eager_test(call: Call) -> bool:
@@ -137,9 +148,10 @@ def _replay(call: Call) -> None:
         found = {position: spoilt for position, output in call.inherited.items() if (spoilt := spoilt_in(output))}
         # To a function of the user's, the literal that an earlier call put in an array is just a NaN in its data.
         inherited = {i: spoilt for i, spoilt in found.items() if spoilt.top != codes.LITERAL or not final}
-        if call.flag < codes.FAULT and not inherited:
+        if not (call.is_flagged or inherited):
             return conclude_clean(call)
-        diagnosis = diagnose(call.record(inherited))
+        record = call.record(inherited)
+        diagnosis = diagnose(record)
         was_rejected = all(f.handled and f.handled.how != "tested" for f in diagnosis.findings)
         is_harmless = was_rejected and not (inherited or any(s.is_fault for s in diagnosis.spoilt.values()))
         if is_harmless and final:
@@ -149,10 +161,25 @@ def _replay(call: Call) -> None:
         policy.handle(diagnosis.findings, call.ledger, call.scoped)
         if call.ledger.on_spoilt and (first := _first_fault(call)):
             call.ledger.on_spoilt(finding_in(first, None))
+        if final and not (inherited or call.ledger.error):
+            _learn(program.latest, record, diagnosis, is_harmless=is_harmless)
+
+
+def _learn(program: Program, record: Record, diagnosis: Diagnosis, *, is_harmless: bool) -> None:
+    """Gives a program a successor, if that will raise no flag for a call like this one."""
+    lessons = program.lessons
+    if record.flagged and is_harmless:
         needed = Precision.PAST_REJECTIONS if diagnosis.findings else Precision.FULL
-        if is_harmless and final and call.ledger.error is None and program.latest.precision < needed:
-            progress.begin(progress.Stage.SHARPENING)
-            program.latest.renew(needed).compile()
+        lessons = dataclasses.replace(lessons, precision=max(lessons.precision, needed))
+    elif record.flag == SAW_OVERFLOW:
+        infinite = frozenset(i for i, arg in enumerate(record.args or ()) if holds_nonfinite(arg))
+        if not diagnosis.findings and (lessons.infinite_inputs is None or not infinite <= lessons.infinite_inputs):
+            lessons = dataclasses.replace(lessons, infinite_inputs=infinite.union(lessons.infinite_inputs or ()))
+        elif not policy.raises_overflow(program.function.analysis.ambient):
+            lessons = dataclasses.replace(lessons, tests_overflow=False)
+    if lessons != program.lessons:
+        progress.begin(progress.Stage.SHARPENING)
+        program.renew(lessons).compile()
 
 
 def spoilt_in(output: Output) -> Spoilt | None:

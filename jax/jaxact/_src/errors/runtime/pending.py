@@ -75,7 +75,7 @@ def _leave_pending(call: Call, state: ThreadState) -> None:
         judge_first(state, len(pending))
         program.times_awaited += 1
         if program.times_awaited == _WAITS_BEFORE_RENEWING and not (program.function.is_operation or program.successor):
-            program.renew(program.precision)
+            program.renew(program.lessons)
         return
     call.protect(at_risk)
     judge_first(state, _overdue(pending))

@@ -45,7 +45,7 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
             progress.confirm()
         origin = explain(finding)
         origin = dataclasses.replace(origin, under_where=origin.under_where or afterword.fate.met_a_where)
-        if handled := handled or (_as_a_masked_entry(origin) if not _is_strict(finding) else None):
+        if handled := handled or (_as_a_masked_entry(origin) if not _settings_at(finding).strict else None):
             _warn(origin, handled)
             continue
         if origin.effect and origin.effect.reached == "host" and not getattr(settings.current(), origin.kind, True):
@@ -53,10 +53,27 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
         python = afterword.python if record.can_replay else None
         ambient = record.function.analysis.ambient
         error = error_for(origin, python and functools.partial(_run_again, python, ambient, origin))
-        if on_fault and not scoped and origin.kind != "user":
-            local.state.pending.clear()  # Their faults follow from this one, and the program is ending.
-            on_fault(error)
-        ledger.error = ledger.error or error
+        _record(error, ledger, scoped)
+
+
+def handle_origin(origin: Origin, found: settings.Settings) -> None:
+    """For an overflow that the host saw, under the settings `found` there."""
+    state = local.state
+    if raises_overflow(found):
+        _record(error_for(origin), state.ledger, state.depth > 0)
+    else:
+        _warn(origin, Handled("overflow"))
+
+
+def raises_overflow(found: settings.Settings) -> bool:
+    return found.overflow_raises or found.strict
+
+
+def _record(error: JaxValueError, ledger: Ledger, scoped: bool) -> None:
+    if on_fault and not scoped and error.origin.kind != "user":
+        local.state.pending.clear()  # Their faults follow from this one, and the program is ending.
+        on_fault(error)
+    ledger.error = ledger.error or error
 
 
 def how_handled(finding: Finding) -> Handled | None:
@@ -65,10 +82,13 @@ def how_handled(finding: Finding) -> Handled | None:
     # Later calls have smaller serials.
     if effect and effect.argument is None and 0 < afterwords[suspect.replay.record].fate.tested < suspect.made_state:
         handled = handled or Handled("tested")
-    if handled is None or _is_strict(finding):
+    found, kind = _settings_at(finding), _outline(finding).kind
+    if kind == "overflow" and not found.overflow_raises:
+        handled = handled or Handled("overflow")
+    if handled is None or found.strict:
         return None
     # No program can have meant a bad index to decide what it rejects.
-    return handled if handled.how == "dropped" or _outline(finding).kind in ("nan", "divide") else None
+    return handled if handled.how == "dropped" or kind in ("nan", "divide", "overflow") else None
 
 
 def site_of(finding: Finding) -> Any:
@@ -81,9 +101,9 @@ def _outline(finding: Finding) -> Origin:
     return describe.origin_of(record.function.analysis, record.event(finding.suspect.code), record.stack)
 
 
-def _is_strict(finding: Finding) -> bool:
+def _settings_at(finding: Finding) -> settings.Settings:
     record = finding.suspect.replay.record
-    return record.function.analysis.settings(record.ops[record.event(finding.suspect.code).op_index]).strict
+    return record.function.analysis.settings(record.ops[record.event(finding.suspect.code).op_index])
 
 
 def _as_a_masked_entry(origin: Origin) -> Handled | None:
@@ -111,7 +131,10 @@ def _run_again(python: PythonCall, ambient: settings.Settings, origin: Origin) -
             raise error_for(found)
 
     state, ledger = local.state, Ledger(on_spoilt=stop_at_the_line)
-    state.enter(tuple((name, getattr(ambient, name)) for name in (*settings.CATEGORIES, "strict")), ledger=ledger)
+    state.enter(
+        tuple((name, getattr(ambient, name)) for name in (*settings.CATEGORIES, "overflow_raises", "strict")),
+        ledger=ledger,
+    )
     try:
         with jax.disable_jit():
             function(*args, **kwargs)

@@ -87,6 +87,18 @@ class _Source:
         return cls(function, types, jaxpr.in_avals, [*refs, *range(len(jaxpr.invars), len(pure.invars))], captured)
 
 
+@dataclasses.dataclass(frozen=True)
+class Lessons:
+    """What earlier calls showed of a function, so that later ones like them raise no flag."""
+
+    precision: Precision = Precision.NEARBY
+    infinite_inputs: frozenset[int] | None = None  # Set once it is known to make deliberate infinities.
+    tests_overflow: bool = True  # Off once that has nothing more to warn of.
+
+
+_NO_LESSONS = Lessons()
+
+
 class Program:
     """`params` are those of the `jit` to run. Its results are the inputs that are `returned` untouched, then the
     function's outputs, then a status if it `has_status`.
@@ -94,8 +106,8 @@ class Program:
     The status holds the flag, and then a ticket (see `host_copies`) if the program can hand anything to the host.
     """
 
-    def __init__(self, source: _Source, precision: Precision = Precision.NEARBY) -> None:
-        self._source, self.precision, self.precise = source, precision, precision > Precision.NEARBY
+    def __init__(self, source: _Source, lessons: Lessons = _NO_LESSONS) -> None:
+        self._source, self.lessons, self.precise = source, lessons, lessons.precision > Precision.NEARBY
         self.function, self.refs, self.captured_refs = source.function, source.refs, source.captured_refs
         self._call_numbers, self.recent = _call_numbers[self.function.debug_info.func_src_info], source.recent
         self.successor: Program | None = None
@@ -106,6 +118,7 @@ class Program:
         self.input_bytes = sum(map(operations.bytes_of, self.inputs))
         floats = (i for i, x in enumerate(graph.main.outputs[: count * analysis.final]) if _is_float_scalar(x))
         self.scalar_outputs = [*itertools.islice(floats, _MOST_SCALARS)]
+        self.can_overflow = lessons.tests_overflow and bool(self.function.overflows)
         self.raises = any(op.name == operations.BOUNDARY for op in graph.ops)
 
         self._donated = [i for i, flag in enumerate(self.function.jit_params["donated_invars"]) if flag]
@@ -116,11 +129,7 @@ class Program:
         self.tests_every_output = screen.placement.tests_every_output
 
         rewrite: Pass = screen
-        if (
-            on_host := not (self.layout or self.precise)
-            and self._suits_host_tests()
-            and host_tests(analysis, screen.placement)
-        ):
+        if on_host := not (self.layout or self.precise) and self._suits_host_tests() and host_tests(screen):
             rewrite = Pass(analysis, Effects.HAPPEN)
             rewrite.run(graph.main)
         else:
@@ -162,14 +171,18 @@ class Program:
         return padded_jit_params(params, checked.replace(debug_info=info._replace(result_paths=names or None)))
 
     def _screen(self, also_saved: Sequence[int] | None) -> Screen:
-        analysis, source = self.function.analysis, self._source
+        analysis, source, lessons = self.function.analysis, self._source, self.lessons
+        options: dict[str, Any] = {"precision": lessons.precision}
+        if self.can_overflow:
+            tests = self.function.overflows.tests
+            options["overflow_tests"] = lambda placement: tests(placement.results, lessons.infinite_inputs)
         if plan := also_saved is not None and overwrites.plan_saving(analysis.graph, self.overwritten, also_saved):
             declared = zip(self.function.jit_params["in_shardings"], source.types)
             shardings = [kind.sharding if own is jax_internals.UNSPECIFIED else own for own, kind in declared]
             shardings += [ref.sharding for ref in self.captured_refs]
-            screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), self.precision)
+            screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), **options)
         else:
-            screen = Screen(analysis, precision=self.precision)
+            screen = Screen(analysis, **options)
         return screen
 
     def _suits_host_tests(self) -> bool:
@@ -210,10 +223,10 @@ class Program:
     def latest(self) -> "Program":
         return self.successor.latest if self.successor else self
 
-    def renew(self, precision: Precision) -> "Program":
+    def renew(self, lessons: Lessons) -> "Program":
         """Makes the program that takes this one's place. It knows of every donation so far."""
         with jax_internals.top_level(), jax.enable_x64(self.function.x64):
-            self.successor = Program(self._source, precision)
+            self.successor = Program(self._source, lessons)
         return self.successor
 
     def compile(self) -> None:
