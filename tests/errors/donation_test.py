@@ -82,7 +82,7 @@ class Case:
 CASES = {
     "adam": Case(adam, lambda: (square(3, 384), [jnp.ones((384, 384)) for _ in range(3)]), 0.51),
     "thin_products": Case(adam, lambda: (square(10, 512), [jnp.ones((512, 512)) for _ in range(10)]), 0.15),
-    "many_small_arrays": Case(adam, lambda: (square(3, 64), [jnp.ones((64, 64)) for _ in range(3)]), None),
+    "many_small_arrays": Case(adam, lambda: (square(17, 32), [jnp.ones((32, 32)) for _ in range(17)]), None),
     "decode": Case(decode, lambda: (jnp.ones((4096, 64)), jnp.ones((4096, 64))), 0.01),
     "scanned_decode": Case(scanned_decode, lambda: jnp.ones((4096, 64)), 0.01),
     "simulate": Case(simulate, lambda: jnp.linspace(1, 2, 1 << 18), None),
@@ -179,6 +179,12 @@ class OneDeviceTest(Reports):
             warnings.simplefilter("always")
             jaxact.checked(function)(jnp.ones(shape), jnp.ones(5, "bfloat16"))
         self.assertTrue(any("donated buffers were not usable" in str(warning.message) for warning in seen))
+
+    @parameterized.parameters(4, 1 << 15, 1 << 19)
+    def test_the_result_takes_the_donated_buffer(self, size):
+        x = jnp.ones(size) + 1
+        buffer = x.unsafe_buffer_pointer()
+        self.assertEqual(jaxact.checked(jax.jit(jnp.log, donate_argnums=0))(x).unsafe_buffer_pointer(), buffer)
 
     def test_replay_has_the_donated_arguments(self):
         error, _ = report(simulate, CASES["simulate"].state(), donate_argnums=0)

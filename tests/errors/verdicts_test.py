@@ -129,7 +129,7 @@ def missing_data_is_used(x):
 @case(SIGNED)
 def infinities(x):
     assert jnp.asarray(jnp.inf, jnp.float32).ndim == 0
-    return jax.nn.softmax(jnp.where(x > 0, x, -jnp.inf)), jnp.exp(x * 1000), jnp.log(x * 0), jnp.logaddexp(-jnp.inf, x)
+    return jax.nn.softmax(jnp.where(x > 0, x, -jnp.inf)), jnp.log(x * 0), jnp.logaddexp(-jnp.inf, x)
 
 
 @case(SIGNED, says=["made by exp", "subtract the maximum"])

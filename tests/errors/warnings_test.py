@@ -26,6 +26,13 @@ def validated(v):
     return jnp.where(candidate < cost(v), candidate, v)
 
 
+def with_fallbacks(v):
+    first, second = cost(v - 9), v / 2
+    is_first = (first > 0) & (first < v)
+    is_second = ~is_first & (second > 0)
+    return jnp.where(is_second, second, jnp.where(is_first, first, v + 1))
+
+
 def metropolis(v):
     accept = cost(v - 9) < cost(v)
     return jnp.where(accept, v - 9, v), jnp.where(accept, 0, 2 * v)
@@ -82,6 +89,7 @@ class WarningsTest(parameterized.TestCase):
 
     @parameterized.parameters(
         *((validated, "rejected", wrap) for wrap in (jax.jit, eager)),
+        *((with_fallbacks, "rejected", wrap) for wrap in (jax.jit, eager)),
         (metropolis, "rejected", jax.jit),
         *((skipped, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((best_so_far, "rejected", wrap) for wrap in (jax.jit, eager)),

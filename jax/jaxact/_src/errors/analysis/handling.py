@@ -15,6 +15,8 @@ from jaxact._src.rewrite.walk import Block, Op
 from jaxact._src.source import provenance
 from jaxact._src.source.frames import Frame
 
+_ORDERINGS = ("ge", "gt", "le", "lt")
+_LOGIC = ("and", "broadcast_in_dim", "not", "or", "pvary")
 _NAN_TESTS = (None, "isnan", "isfinite")
 
 
@@ -46,6 +48,24 @@ class Handling:
         differs = [len(set(column)) > 1 for column in zip(*by_branch)]
         kept = ([slot is not None for slot in row] for row in by_branch)
         return tuple(i for i, row in enumerate(kept) if any(map(operator.and_, row, differs)))
+
+    def validates(self, comparison: Op) -> bool:
+        """Whether a comparison has a say in a choice between its own operand and a variable fallback."""
+        if comparison.name not in _ORDERINGS:
+            return False
+        candidates = [self._source(atom) for atom in variables(comparison.inputs)]
+        waiting, seen = [*comparison.outputs], set[Op]()
+        while waiting:
+            for user in (op for op in self._graph.users.get(waiting.pop(), ()) if op not in seen):
+                seen.add(user)
+                if user.name == "select_n" and len(user.inputs) == 3:
+                    cases = [self._source(atom) for atom in user.inputs[1:]]
+                    pairs = (cases, cases[::-1])
+                    if any(any(x is own for x in candidates) and self.is_variable(other) for own, other in pairs):
+                        return True
+                elif user.name in _LOGIC:
+                    waiting += user.outputs
+        return False
 
     def may_hold_a_bad_read(self, atom: Atom) -> bool:
         return isinstance(atom, Var) and atom in self._after_an_index

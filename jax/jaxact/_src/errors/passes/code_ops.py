@@ -73,6 +73,11 @@ def of_rejections(
     return _choose(rejected, entry, _CLEAR), cleared(rejected, entry)
 
 
+def of_failed_candidates(entry: Array, candidate: Array) -> tuple[Array, Array]:
+    """Splits the codes of a candidate into those where it is not finite, and the others."""
+    return where_not_finite(candidate, entry), _choose(is_finite(candidate), entry, _CLEAR)
+
+
 def in_branches(entry: Array, index: Array, *, branches: tuple[int, ...]) -> tuple[Array, Array]:
     """Splits the codes of a `cond`'s index, by whether it took one of these branches."""
     taken = functools.reduce(lax.bitwise_or, [index == branch for branch in branches])

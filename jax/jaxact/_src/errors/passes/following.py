@@ -120,6 +120,11 @@ class FaultFollowing(Following):
             for position, (atom, entry) in enumerate(zip(op.inputs, given)):
                 if entry and operations.can_be_nan(atom):
                     given[position] = emit(code_ops.unless_capped, entry, atom, op.outputs[0])
+        if any(given) and op.outputs and self.accepts_rejections(op.outputs[0]) and self.handling.validates(op):
+            for position, (atom, entry) in enumerate(zip(op.inputs, given)):
+                if entry and operations.can_be_nan(atom):
+                    ended, given[position] = emit(code_ops.of_failed_candidates, entry, atom)
+                    self.rejected(op, ended)
         if op.name == "select_n" and len(op.inputs) == 3 and given[0] and self.accepts_rejections(op.inputs[0]):
             given[0] = self._unless_rejecting(op, given)
         return propagation.propagate(self.step(op, given, step.zeros))

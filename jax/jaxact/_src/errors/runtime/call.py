@@ -20,6 +20,7 @@ from jaxact._src.errors.passes import codes, host_tests, saving, screen
 from jaxact._src.errors.passes.screen import SAW_INFINITY, SAW_OVERFLOW, Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Source
+from jaxact._src.errors.report.warning import Handled
 from jaxact._src.errors.runtime import donors
 from jaxact._src.errors.runtime.program import Program
 from jaxact._src.errors.runtime.state import Ledger
@@ -55,6 +56,7 @@ class Afterword:
 
     python: PythonCall | None = None  # For `JaxValueError.replay`.
     fate: Fate = _UNKNOWN
+    rejection: Handled | None = None  # What a later eager `where` made of it.
 
 
 afterwords: weakref.WeakKeyDictionary[Record, Afterword] = weakref.WeakKeyDictionary()

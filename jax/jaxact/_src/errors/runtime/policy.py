@@ -39,6 +39,8 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
             return
         record = finding.suspect.replay.record
         afterword, handled = afterwords[record], how_handled(finding)
+        if handled and handled.how == "rejected" and finding.suspect.swallowed_by:
+            afterword.rejection = handled
         if handled and site_of(finding) in warned:
             continue
         if not handled:
@@ -82,6 +84,8 @@ def how_handled(finding: Finding) -> Handled | None:
     # Later calls have smaller serials.
     if effect and effect.argument is None and 0 < afterwords[suspect.replay.record].fate.tested < suspect.made_state:
         handled = handled or Handled("tested")
+    if suspect.swallowed_by and not finding.ended_as_nan:  # The same comparison also chose among the fallbacks.
+        handled = handled or afterwords[suspect.replay.record].rejection
     found, kind = _settings_at(finding), _outline(finding).kind
     if kind == "overflow" and not found.overflow_raises:
         handled = handled or Handled("overflow")

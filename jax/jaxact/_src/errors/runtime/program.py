@@ -29,6 +29,7 @@ from jaxact._src.rewrite.walk import contains
 
 type Params = dict[str, Any]
 
+_MOST_COPIES = 32
 _MOST_SCALARS = 4  # Outputs whose latest values a report can show.
 
 _programs: weakref.WeakKeyDictionary[Jaxpr, dict[Any, "Program | None"]] = weakref.WeakKeyDictionary()
@@ -100,8 +101,8 @@ _NO_LESSONS = Lessons()
 
 
 class Program:
-    """`params` are those of the `jit` to run. Its results are the inputs that are `returned` untouched, then the
-    function's outputs, then a status if it `has_status`.
+    """`params` are those of the `jit` to run. Its results are the function's `outputs`, the inputs that are
+    `returned` untouched, and last a status if it `has_status`.
 
     The status holds the flag, and then a ticket (see `host_copies`) if the program can hand anything to the host.
     """
@@ -138,7 +139,9 @@ class Program:
         self.has_ticket = not isinstance(screen.registers[TICKET], Literal)
         status = self._status(screen)
         self.has_status, self.has_flag = bool(status), bool(status or on_host)
-        self.outputs = slice(len(self.returned), len(self.returned) + count)  # Among the results.
+        # JAX gives a donated buffer to the first result that fits it. Many copies would slow the compiling.
+        lead = len(self.returned) if len(self.returned) > _MOST_COPIES else 0
+        self.outputs = slice(lead, lead + count)  # Among the results.
         self.params = self._params(rewrite, status)
 
     def _provide_for_overwriting(self) -> tuple[list[int], list[int], list[int] | None]:
@@ -156,15 +159,14 @@ class Program:
         return [], donated, others
 
     def _params(self, rewrite: Pass, status: Sequence[Atom]) -> Params:
-        count, lead, info = self.function.output_count, len(self.returned), self.function.debug_info
+        count, lead, info = self.function.output_count, self.outputs.start, self.function.debug_info
         outputs = rewrite.outputs_of(rewrite.graph.main)
-        # JAX gives a donated buffer to the first result that fits it.
-        checked = rewrite.finish(
-            [*(self.inputs[i] for i in self.returned), *outputs[:count], *status, *outputs[count:]]
-        )
+        returned = [self.inputs[i] for i in self.returned]
+        extras = [*returned[lead:], *status]
+        checked = rewrite.finish([*returned[:lead], *outputs[:count], *extras, *outputs[count:]])
         if self.refs:
             checked = _with_refs(checked, self._source)
-        names = info.result_paths and (*["input"] * lead, *info.result_paths, *["check"] * len(status))
+        names = info.result_paths and (*["input"] * lead, *info.result_paths, *["check"] * len(extras))
         params = dict(self.function.jit_params)
         params["out_shardings"] = (jax_internals.UNSPECIFIED,) * lead + params["out_shardings"]
         params["out_layouts"] = (None,) * lead + params["out_layouts"]
