@@ -1,4 +1,4 @@
-"""Run-time checks for NaNs, divisions by zero and indices out of range."""
+"""Run-time checks for NaNs, divisions by zero, indices out of range and overflows."""
 
 from jaxact._src.errors.export import unwrap_from_import, wrap_for_export
 from jaxact._src.errors.report.exceptions import BoundsError, DivideError, JaxValueError, NaNError, ValueOverflowError

@@ -8,7 +8,7 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
-        "--jaxact", action="store_true", help="fail tests on a NaN, a division by zero or an index out of range in JAX"
+        "--jaxact", action="store_true", help="fail tests on a NaN, a division by zero or a bad index in JAX"
     )
 
 
