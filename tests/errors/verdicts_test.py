@@ -232,6 +232,16 @@ def fault_in_a_custom_vjp(x):
     return jax.grad(lambda x: identity(x).sum())(x)
 
 
+@case(SIGNED)
+def fault_in_a_rule_that_is_traced_late(x):
+    def logarithm(x):
+        return jnp.log(x)  # FAULT: nan
+
+    function = jax.custom_jvp(logarithm)
+    function.defjvp(lambda primals, tangents: (function(*primals), tangents[0]))
+    return jax.jvp(jax.jit(lambda x: function(x) + 1), (x,), (x,))
+
+
 @case(WITH_ZERO)
 def custom_jvp_avoids_the_fault(x):
     root = jax.custom_jvp(jnp.sqrt)
@@ -417,6 +427,21 @@ def finished_lanes_and_untaken_branches(x):
 @case(jnp.asarray(SIGNED))
 def loop_test_guards_its_own_index(x):
     return lax.while_loop(lambda i: (i < 3) & (x[i] < 9), lambda i: i + 1, 0)
+
+
+@case(np.arange(4, dtype=np.float32))
+def last_iteration_reads_ahead(times):
+    def step(carry):
+        _, following, i, total = carry
+        after = jnp.where(times[i] > times[-1], times[-1], times[i])
+        return following, after, i + 1, total + following
+
+    return lax.while_loop(lambda carry: carry[0] < times[-1], step, (times[0], times[1], 2, 0.0))[3]
+
+
+@case(SIGNED, BEYOND)
+def scalar_times_a_vector(x, i):
+    return x[i % 3 + i[0]][:, None] * (x[0] * jnp.sin(x))[None, :]
 
 
 @case(WITH_ZERO)

@@ -67,8 +67,11 @@ class Handling:
                     waiting += user.outputs
         return False
 
-    def may_hold_a_bad_read(self, atom: Atom) -> bool:
-        return isinstance(atom, Var) and atom in self._after_an_index
+    def reads_behind(self, atom: Atom) -> list[Op]:
+        """The operations whose bad index could spoil a value."""
+        reads = [op for op in self._analysis.hazards if isinstance(self._analysis.hazard(op), Index)]
+        behind = self._flow.upstream([atom]) if reads else ()
+        return [op for op in reads if op.outputs[0] in behind]
 
     @functools.cached_property
     def nan_tests(self) -> list[Op]:
@@ -91,11 +94,6 @@ class Handling:
         given = (v for v in self._graph.main.inputs if self._analysis.final or type_of(v).shape or not v.aval.weak_type)  # type: ignore[attr-defined]
         carried = (var for op in self._graph.ops for body in op.bodies for var in body.inputs[op.fixed :])
         return self._flow.downstream([*given, *carried])
-
-    @functools.cached_property
-    def _after_an_index(self) -> set[Var]:
-        reads = (op for op in self._analysis.hazards if isinstance(self._analysis.hazard(op), Index))
-        return self._flow.downstream(var for op in reads for var in op.outputs)
 
     @functools.cached_property
     def _choices(self) -> dict[int, list[Op]]:

@@ -84,8 +84,16 @@ def in_branches(entry: Array, index: Array, *, branches: tuple[int, ...]) -> tup
     return _choose(taken, entry, _CLEAR), cleared(taken, entry)
 
 
-def while_running(entry: Array, running: Array) -> Array:
-    return _choose(running, entry, _CLEAR)
+def while_running(entry: Array, running: Array) -> tuple[Array, Array]:
+    return _choose(running, entry, _CLEAR), cleared(running, entry)
+
+
+def keeping_sites(ended: Array, kept: Array, *, sites: tuple[int, ...], period: int) -> tuple[Array, Array]:
+    """Moves the codes of these sites back among the kept ones."""
+    site = (np.uint32(codes.FAULT_TOP) - ended) % np.uint32(period)
+    is_own = codes.below(ended, codes.FAULT_TOP + 1)
+    stays = is_own & functools.reduce(lax.bitwise_or, [site == np.uint32(own) for own in sites])
+    return cleared(stays, ended), lax.max(kept, _choose(stays, ended, _CLEAR))
 
 
 def unless_zero(bad: Array, zero: Array, *, window: tuple[int, ...]) -> Array:

@@ -53,6 +53,7 @@ class FaultFollowing(Following):
 
     caller = Provenance.USER  # Of an eager operation.
     follows_literals = False
+    accepts_rejections = False  # Codes end where they only made the program reject a candidate or try again.
     is_backward = False  # The whole program is part of an eager backward pass.
 
     def question(self) -> Atom | None:
@@ -62,12 +63,8 @@ class FaultFollowing(Following):
         """Called with codes that are an error there and then."""
         raise NotImplementedError
 
-    def accepts_rejections(self, predicate: Atom) -> bool:
-        """Whether codes end where they only made the program reject a candidate or try again."""
-        return False
-
     def rejected(self, op: Op, entry: Atom) -> None:
-        """Called with the codes that end so."""
+        """Called with the codes that end in a rejection."""
 
     @functools.cached_property
     def handling(self) -> Handling:
@@ -81,10 +78,9 @@ class FaultFollowing(Following):
     def enter(self, op: Op, body: Block) -> None:
         super().enter(op, body)
         running = body.inputs[op.fixed] if op.name == "while" else None
-        if running and (entry := self.codes_of(running)) and self.accepts_rejections(running):
+        if running and (entry := self.codes_of(running)) and self.accepts_rejections:
             # A spoilt test that made the loop go on is a retry. One that ends it looks like convergence.
-            self.rejected(op, self.builder.emit(code_ops.while_running, entry, running))
-            self.codes[running] = self.builder.emit(code_ops.cleared, running, entry)
+            self.codes[running] = self._reject(op, running, *self.builder.emit(code_ops.while_running, entry, running))
 
     def leave(self, op: Op, body: Block) -> None:
         super().leave(op, body)
@@ -96,9 +92,10 @@ class FaultFollowing(Following):
         super().after(op)
         if (decision := decider(op)) is None or not (entry := self.codes_of(decision)):
             return
-        if op.name == "cond" and self.accepts_rejections(decision) and (skips := self.handling.skipping_branches(op)):
-            ended, entry = self.builder.emit(code_ops.in_branches, entry, decision, branches=skips)
-            self.rejected(op, ended)
+        if op.name == "cond" and self.accepts_rejections and (skips := self.handling.skipping_branches(op)):
+            entry = self._reject(
+                op, decision, *self.builder.emit(code_ops.in_branches, entry, decision, branches=skips)
+            )
         self._depend(op.outputs, entry)
 
     def _depend(self, values: Collection[Var], decision: Atom | None) -> None:
@@ -120,12 +117,11 @@ class FaultFollowing(Following):
             for position, (atom, entry) in enumerate(zip(op.inputs, given)):
                 if entry and operations.can_be_nan(atom):
                     given[position] = emit(code_ops.unless_capped, entry, atom, op.outputs[0])
-        if any(given) and op.outputs and self.accepts_rejections(op.outputs[0]) and self.handling.validates(op):
+        if any(given) and self.accepts_rejections and self.handling.validates(op):
             for position, (atom, entry) in enumerate(zip(op.inputs, given)):
                 if entry and operations.can_be_nan(atom):
-                    ended, given[position] = emit(code_ops.of_failed_candidates, entry, atom)
-                    self.rejected(op, ended)
-        if op.name == "select_n" and len(op.inputs) == 3 and given[0] and self.accepts_rejections(op.inputs[0]):
+                    given[position] = self._reject(op, atom, *emit(code_ops.of_failed_candidates, entry, atom))
+        if op.name == "select_n" and len(op.inputs) == 3 and given[0] and self.accepts_rejections:
             given[0] = self._unless_rejecting(op, given)
         return propagation.propagate(self.step(op, given, step.zeros))
 
@@ -138,6 +134,14 @@ class FaultFollowing(Following):
         values = [None if self.analysis.final or not type_of(case).shape else case for case in cases]
         arguments = given[0], op.inputs[0], *given[1:], *values
         ended, kept = self.builder.emit(code_ops.of_rejections, *arguments, previous=previous, fallbacks=fallbacks)
+        return self._reject(op, op.inputs[0], ended, kept)
+
+    def _reject(self, op: Op, value: Atom, ended: Atom, kept: Atom) -> Atom:
+        """The codes that go on. No program can have meant a bad index to decide what it rejects."""
+        if reads := self.handling.reads_behind(value):
+            sites = tuple(codes.site_tick(read.index, EventKind.HAZARD) for read in reads)
+            period = codes.period(len(self.graph.ops))
+            ended, kept = self.builder.emit(code_ops.keeping_sites, ended, kept, sites=sites, period=period)
         self.rejected(op, ended)
         return kept
 

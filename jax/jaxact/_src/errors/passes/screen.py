@@ -83,7 +83,8 @@ class Screen(FaultFollowing):
     ) -> None:
         super().__init__(analysis, effects)
         precise = precision > Precision.NEARBY
-        self.codes, self._precise, self._precision = {}, precise, precision
+        self.codes, self._precise = {}, precise
+        self.accepts_rejections = precision is Precision.PAST_REJECTIONS
         self.follows_literals = precise and analysis.watches_nan
         tolerated = [*nan_flow.literal_nans(analysis), *nan_flow.excused_nans(analysis)] if precise else []
         self._may_tolerate = nan_flow.downstream_floats(analysis, tolerated if self.follows_literals else ())
@@ -119,9 +120,6 @@ class Screen(FaultFollowing):
 
     def code_now(self, op: Op | None, kind: EventKind) -> Atom:
         return codes.constant(flag_for(op, kind))
-
-    def accepts_rejections(self, predicate: Atom) -> bool:
-        return self._precision is Precision.PAST_REJECTIONS and not self.handling.may_hold_a_bad_read(predicate)
 
     def sink(self, op: Op, entry: Atom) -> None:
         self._add(op, self.builder.emit(code_ops.faults, entry))

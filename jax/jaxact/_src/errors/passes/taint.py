@@ -88,6 +88,8 @@ class Taint(ClockedPass, FaultFollowing):
     the serial number for `code_ops.mark`. An export runs with its `effects`, and takes none.
     """
 
+    accepts_rejections = True
+
     def __init__(self, analysis: Analysis, extent: Extent, effects: Effects = Effects.ARE_RECALLED) -> None:
         super().__init__(analysis, effects)
         self.codes, self.caller, self._extent = {}, extent.caller, extent
@@ -180,9 +182,6 @@ class Taint(ClockedPass, FaultFollowing):
 
     def question(self) -> Atom | None:
         return self.registers.get(_QUESTION)
-
-    def accepts_rejections(self, predicate: Atom) -> bool:
-        return True
 
     def rejected(self, op: Op, entry: Atom) -> None:
         self._note_where(_REJECTED, _REJECTER, entry, op)
