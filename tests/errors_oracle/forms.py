@@ -134,8 +134,11 @@ def _element(error, form):
 
 
 def _report(error, form):
-    """The whole text, but for the numbers of the call and of the lane."""
-    return re.sub(r"call \d+", "call N", re.sub(rf"(?<=[\[ ]){form.lane}(?=[,\]])", "lane", str(error)))
+    """The whole text, but for the numbers of the call and of the lane, and the sizes in shapes that the form sets."""
+    text = re.sub(rf"(?<=[\[ ]){form.lane}(?=[,\]])", "lane", str(error))
+    text = re.sub(rf"(?<=[\[,]){form.lanes}(?=[,\]])", "lanes", text)
+    text = re.sub(rf"(?<=argument state, float32\[){form.state}", "size", text)
+    return re.sub(r"call \d+", "call N", text)
 
 
 class FormsTest(comparison.ComparisonTest):

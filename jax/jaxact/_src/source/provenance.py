@@ -1,10 +1,13 @@
 """Which of JAX's functions and transformations an operation came through, read from what JAX records of it."""
 
+import dis
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
+from types import CodeType
 from typing import Any
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jax_names
 from jaxact._src.compat.jax_files import Provenance, role_of
 from jaxact._src.rewrite.walk import Op
 from jaxact._src.source.frames import Frame, Owner, frames_of, owner_of
@@ -44,6 +47,28 @@ def algorithm(stack: Iterable[Frame]) -> str | None:
     return names[-1].lstrip("_") if names else None
 
 
+def function_called(op: Op, call: Iterable[Frame] = ()) -> str | None:
+    """The public function of JAX's that was called from outside JAX to get this operation; None for an operator."""
+    names = (jax_names.function_in(frame.file, frame.function) for frame in _inside_jax(stack_of(op, call)))
+    found = [name for name in names if name is not None]
+    # A function that JAX inlines leaves no frame, but the caller's code still says what it called.
+    return (found[-1] if found else _name_written(op)) or None
+
+
+def scope_of(op: Op) -> tuple[str, ...]:
+    """The `jax.named_scope`s around an operation, outermost first."""
+    return scopes(eqn.source_info.name_stack for eqn in (*op.enclosing, op.eqn))
+
+
+def scopes(name_stacks: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(name for name_stack in name_stacks for name in jax_names.scopes_in(name_stack))
+
+
+def vmap_depth(op: Op) -> int:
+    entries = (entry for eqn in (op.eqn, *op.enclosing) for entry in eqn.source_info.name_stack.stack)
+    return sum(isinstance(entry, jax_internals.Transform) and entry.name == "vmap" for entry in entries)
+
+
 def is_third_party(stack: Iterable[Frame]) -> bool:
     """Whether the code that called JAX belongs to an installed package."""
     return next((owner < Owner.USER for frame in stack if (owner := owner_of(frame.file)) > Owner.JAX), False)
@@ -75,6 +100,39 @@ def transformations_of(op: Op) -> frozenset[str]:
 
 def _inside_jax(stack: Iterable[Frame]) -> Iterator[Frame]:
     return itertools.takewhile(lambda frame: owner_of(frame.file) <= Owner.JAX, stack)
+
+
+def _name_written(op: Op) -> str | None:
+    for eqn in (op.eqn, *reversed(op.enclosing)):
+        traceback = eqn.source_info.traceback
+        for code, offset in () if traceback is None else zip(*traceback.raw_frames()):
+            if owner_of(code.co_filename) > Owner.JAX:
+                name = _callees(code).get(_span_at(code, offset))
+                return jax_names.function_named(name) if name else None
+    return None
+
+
+def _span_at(code: CodeType, offset: int) -> Any:
+    return next(itertools.islice(code.co_positions(), offset // 2, None), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _callees(code: CodeType) -> dict[Any, str]:
+    """By the span of each call in the source, the name before its bracket, unless that is a local variable."""
+    found: dict[Any, str] = {}
+    latest: dict[Any, dis.Instruction] = {}  # By where an expression starts.
+    for instruction in dis.get_instructions(code):
+        if instruction.positions is None or instruction.positions.col_offset is None:
+            continue
+        start = instruction.positions.lineno, instruction.positions.col_offset
+        if instruction.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
+            callee = latest.get(start)
+            if callee and callee.opname in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_NAME"):
+                found[tuple(instruction.positions)] = callee.argval
+            latest[start] = instruction
+        elif instruction.opname.startswith(("LOAD_", "BINARY_")) and instruction.opname != "LOAD_CONST":
+            latest[start] = instruction
+    return found
 
 
 def _role(frame: Frame) -> Provenance:

@@ -4,6 +4,7 @@ import linecache
 from collections.abc import Sequence
 from typing import Any
 
+from jaxact._src.compat import jax_files, jax_names
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.passes.codes import Event, EventKind
@@ -14,6 +15,9 @@ from jaxact._src.source import provenance
 from jaxact._src.source.frames import Frame
 
 _DETAILS = ("broadcast_in_dim", "eq", "ge", "gt", "le", "le_to", "lt", "lt_to", "ne", "select_n")
+_ROOTS = ("sqrt", "rsqrt", "cbrt")
+_MASKED_REDUCTIONS = ("max", "mean", "min", "prod", "std", "sum", "var")
+_POLES = operations.POLES | {"atanh", "digamma", "erf_inv", "lgamma", "log1p", "polygamma", "triangular_solve", "zeta"}
 
 
 def origin_of(analysis: Analysis, event: Event, stack: Sequence[Frame] = ()) -> Origin:
@@ -23,7 +27,8 @@ def origin_of(analysis: Analysis, event: Event, stack: Sequence[Frame] = ()) -> 
     own, library = provenance.locate(provenance.stack_of(op, stack))
     lines = list(dict.fromkeys(map(_location, own)))
     kind: Kind = hazard.category if hazard else "nan"
-    derivative_of = _derivative_of(analysis, op)
+    called = _called(analysis, op, stack)
+    derivative_of = _derivative_of(analysis, op, called)
     return Origin(
         kind=op.params["kind"] if op.name == operations.REPORT else kind,
         operation=_name(op, hazard is not None, stack),
@@ -36,12 +41,27 @@ def origin_of(analysis: Analysis, event: Event, stack: Sequence[Frame] = ()) -> 
         operand_makers=tuple(_maker(analysis, atom) for atom in op.inputs),
         backward="transpose" in provenance.transformations_of(op) or bool(hazard and derivative_of),
         dtype=_dtype(op),
+        called=called,
+        is_piece=_is_piece(op, called),
+        differentiated="jvp" in provenance.transformations_of(op),
+        scope=provenance.scope_of(op),
+        from_moments=op.name in (*_ROOTS, "log", "pow") and _is_from_moments(analysis, op.inputs[0]),
     )
 
 
 def source_of(analysis: Analysis, op: Op, stack: Sequence[Frame]) -> Source:
-    facts = {"derivative_of": _derivative_of(analysis, op), "dtype": _dtype(op)}
-    return Source(_name(op, False, stack), location_of(op, stack), **facts)
+    called = _called(analysis, op, stack)
+    return Source(
+        operation=_name(op, False, stack),
+        location=location_of(op, stack),
+        derivative_of=_derivative_of(analysis, op, called),
+        dtype=_dtype(op),
+        called=called,
+        is_piece=_is_piece(op, called),
+        scope=provenance.scope_of(op),
+        has_pole=op.name.removeprefix("accurate_") in _POLES and op.params.get("y", -1) < 0,
+        is_written=operations.moved_operands(op) is not None,
+    )
 
 
 def location_of(op: Op | None, stack: Sequence[Frame]) -> Location | None:
@@ -74,6 +94,17 @@ def has_where(analysis: Analysis) -> bool:
     return False
 
 
+def masking_reduction(analysis: Analysis) -> str | None:
+    """A differentiated reduction that leaves elements out, by `where=` or for being NaN."""
+    for op in analysis.graph.ops:
+        if op.name == "select_n" and "jvp" in provenance.transformations_of(op):
+            called = provenance.function_called(op) or ""
+            is_a_where = any(eqn.params.get("name") == jax_files.WHERE for eqn in op.enclosing)
+            if is_a_where and called.removeprefix("nan") in _MASKED_REDUCTIONS:
+                return called
+    return None
+
+
 def _location(frame: Frame) -> Location:
     return Location(frame.file, frame.line, frame.function, linecache.getline(frame.file, frame.line).strip())
 
@@ -83,11 +114,42 @@ def _dtype(op: Op) -> str | None:
 
 
 def _maker(analysis: Analysis, atom: Atom) -> str | None:
+    op = _computation(analysis, atom)
+    return op.name if op else None
+
+
+def _computation(analysis: Analysis, atom: Atom) -> Op | None:
     while (op := analysis.graph.producer(atom)) and (
         op.name in operations.COPIES_OF_A_SCALAR or op.name in operations.IDENTITIES
     ):
         atom = op.inputs[0]
-    return op.name if op else None
+    return op
+
+
+def _is_from_moments(analysis: Analysis, atom: Atom) -> bool:
+    """Whether this is `a - b**2`, with or without an epsilon added."""
+    op = _computation(analysis, atom)
+    if op and op.name == "add":
+        op = next(filter(None, (_computation(analysis, term) for term in op.inputs)), None)
+    square = _computation(analysis, op.inputs[1]) if op and op.name == "sub" else None
+    if square is None or not (square.name in ("square", "mul") or square.params.get("y") == 2):
+        return False
+    makers = {_maker(analysis, factor) for factor in square.inputs}
+    return makers in ({"div"}, {"reduce_sum"}, {"dot_general"})
+
+
+def _called(analysis: Analysis, op: Op, stack: Sequence[Frame]) -> str | None:
+    if called := provenance.function_called(op, stack):
+        return called
+    # It may have been inlined, and called by another name. Other functions' derivatives use `div` and `rsqrt` too.
+    name, is_differentiated = op.name.removeprefix("accurate_"), "jvp" in provenance.transformations_of(op)
+    if name in operations.PARTIAL and not (is_differentiated and name in ("div", "rsqrt")):
+        return jax_names.function_named(name) or None
+    return _derivative_of(analysis, op, None)
+
+
+def _is_piece(op: Op, called: str | None) -> bool:
+    return called is not None and not jax_names.is_whole(called, op.name.removeprefix("accurate_"))
 
 
 def _name(op: Op, is_hazard: bool, stack: Sequence[Frame]) -> str:
@@ -99,11 +161,11 @@ def _name(op: Op, is_hazard: bool, stack: Sequence[Frame]) -> str:
     return "one_hot" if is_hazard and op.name == "eq" else op.name.removeprefix("accurate_")
 
 
-def _derivative_of(analysis: Analysis, op: Op) -> str | None:
-    """The root whose derivative this division is: JAX gives both the same traceback."""
+def _derivative_of(analysis: Analysis, op: Op, called: str | None) -> str | None:
+    """The root, or the function with a root in it, whose derivative this division is: JAX gives both the same traceback."""
     if op.name not in ("div", "integer_pow"):
         return None
     for root in filter(None, map(analysis.graph.producer, op.inputs)):
-        if root.name in ("sqrt", "rsqrt", "cbrt") and provenance.expression_of(root) == provenance.expression_of(op):
-            return root.name
+        if root.name in _ROOTS and provenance.expression_of(root) == provenance.expression_of(op):
+            return called or root.name
     return None

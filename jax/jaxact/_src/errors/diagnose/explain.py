@@ -1,6 +1,7 @@
 """Finds out all that can be known of one fault, by asking replays of its call."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,17 +10,19 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxact._src.compat import jax_internals
-from jaxact._src.errors.analysis import nan_flow, operations
-from jaxact._src.errors.analysis.arrays import holds_nonfinite, to_host
+from jaxact._src.compat import jax_internals, jax_names
+from jaxact._src.errors.analysis import hazards, nan_flow, operations
+from jaxact._src.errors.analysis.arrays import to_host
 from jaxact._src.errors.analysis.hazards import Index
-from jaxact._src.errors.diagnose import describe, replays, search
+from jaxact._src.errors.diagnose import describe, magnitudes, replays, search
 from jaxact._src.errors.diagnose.findings import Finding
 from jaxact._src.errors.diagnose.questions import Questions
 from jaxact._src.errors.passes import code_ops, codes, infinity
 from jaxact._src.errors.passes.capture import Captured
 from jaxact._src.errors.passes.codes import EventKind
-from jaxact._src.errors.report.origin import BadIndex, Iteration, Origin, Source
+from jaxact._src.errors.report.causes import cause_of
+from jaxact._src.errors.report.origin import BadIndex, Iteration, Magnitude, Origin, Source
+from jaxact._src.rewrite.builder import type_of
 from jaxact._src.rewrite.rebuild import manual_axes
 from jaxact._src.rewrite.walk import Op
 from jaxact._src.source import provenance
@@ -53,8 +56,12 @@ class _Inquiry:
         suspect, effect, ended_as_nan = self.finding.suspect, self.finding.effect, self.finding.ended_as_nan
         origin = describe.origin_of(self.analysis, self.event, self.record.stack)
         facts: dict[str, Any] = {"backward": origin.backward or "transpose" in self.record.transformations}
+        facts["differentiated"] = origin.differentiated or "jvp" in self.record.transformations
         if not self.function.is_operation:
             facts |= {"function": self.function.name, "call": self.record.number}
+            facts["recent"] = magnitudes.histories(self.record)
+            if self.questions and self._arguments:
+                facts["largest_argument"] = max(self._arguments, key=lambda argument: argument.largest)
         if jax.process_count() > 1:
             facts["process"] = jax.process_index()
         swallowed_by = suspect.swallowed_by
@@ -73,6 +80,7 @@ class _Inquiry:
                 backward_only=effect.backward_only or suspect.went_backward,
             )
             facts["under_where"] = describe.has_where(self.analysis)
+            facts["masked_by"] = describe.masking_reduction(self.analysis)
         origin = dataclasses.replace(origin, effect=effect, **facts)
         if imported := self.op.params.get("imported"):
             return imported.origin(origin)
@@ -108,6 +116,7 @@ class _Inquiry:
         element = tuple(map(int, np.unravel_index(flat_element, seen.subject.shape)))
         facts = {"iterations": self._iterations(seen), "operand_source": self._operand_source(element)}
         facts |= self._device(on_device, seen, element) | self._cause(bool(seen.infinite))
+        facts["magnitudes"] = magnitudes.of_operands(self.op, seen.magnitudes)
         if isinstance(self.hazard, Index):
             position = element[:-1] if self.op.name != "eq" else _without(element[:-1], self.hazard.axes[0])
             return facts | {"element": position, "index": self._bad_index(self.hazard, seen.subject, element)}
@@ -188,7 +197,23 @@ class _Inquiry:
         value, size = int(values[element]), index.sizes[which]
         if value < 0 and self._wraps_negatives(index.parts[which * index.stacked]):
             value -= size
-        return BadIndex(*map(int, (value, index.axes[which], size, index.windows[which])))
+        return BadIndex(*map(int, (value, index.axes[which] - self._mapped_axes(index), size, index.windows[which])))
+
+    def _mapped_axes(self, index: Index) -> int:
+        """How many axes `vmap` put before those of the array that the user indexed."""
+        op, numbers = self.op, self.op.params.get("dimension_numbers")
+        if numbers is None:
+            return 0
+        shape, paired = type_of(op.inputs[0]).shape, numbers.operand_batching_dims
+        if op.name == "gather":
+            taken = dict(enumerate(op.params["slice_sizes"]))
+        else:
+            taken = {axis: type_of(op.inputs[2]).shape[d] for axis, d in hazards.scatter_windows(op).items()}
+        free = set(range(len(shape))) - set(index.axes)
+        whole = {axis: axis in paired or taken.get(axis) == shape[axis] for axis in free}
+        # Of the maps around the call, it is known only that there are some.
+        outer = max(1, len(paired)) if "vmap" in self.record.transformations else 0
+        return jax_names.mapped_axes(numbers, whole, provenance.vmap_depth(op) + outer)
 
     def _wraps_negatives(self, atom: Any) -> bool:
         """Whether JAX added the axis's size to a negative index. It does, unless the graph shows otherwise."""
@@ -226,19 +251,28 @@ class _Inquiry:
             device = next(d for d, cut in holders if all(i in range(n)[s] for i, n, s in zip(element, extents, cut)))
         return {"device": str(device), "process": device.process_index if jax.process_count() > 1 else None}
 
+    @functools.cached_property
+    def _arguments(self) -> list[Magnitude]:
+        """Those that are floating-point; none if any cannot be read."""
+        inputs = enumerate(zip(self.record.args or (), self.graph.main.inputs))
+        floats = [(position, arg, var) for position, (arg, var) in inputs if operations.can_be_nan(var)]
+        found = [magnitudes.of_argument(arg, var, self._argument(position).argument) for position, arg, var in floats]
+        return [*filter(None, found)] if all(found) else []
+
     def _inputs_finite(self) -> bool:
-        inputs = [arg for arg, var in zip(self.record.args or (), self.graph.main.inputs) if operations.can_be_nan(var)]
-        return bool(inputs) and not any(map(holds_nonfinite, inputs))
+        return bool(self._arguments) and not any(found.has_infinity or found.has_nan for found in self._arguments)
 
 
 def _at_the_pole(origin: Origin) -> Origin:
     """A gradient that is infinite becomes a NaN on whichever line next multiplies it by zero. The first is at fault."""
     source = origin.infinity_source
-    if not (origin.backward and source and source.operation in operations.POLES and source.location):
+    if not (origin.backward and source and source.location) or source.location == origin.location:
         return origin
-    if source.location == origin.location:
+    if not (source.has_pole or ((cause := cause_of(origin)) and cause.owns_infinity)):
         return origin
-    return dataclasses.replace(origin, location=source.location, library=None, callers=(), surfaced_at=origin.location)
+    return dataclasses.replace(
+        origin, location=source.location, scope=source.scope, library=None, callers=(), surfaced_at=origin.location
+    )
 
 
 def _number(value: Any) -> Any:

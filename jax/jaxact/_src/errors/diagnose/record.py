@@ -47,6 +47,8 @@ class Record:
     names: Mapping[int, str]  # In the `checked` function that made the call.
     # The call's own flag was clear, so it saved nothing: its results stand in for the arguments that it overwrote.
     has_stand_ins: bool = False
+    # By the position of a scalar output: its values in the last few calls, oldest first.
+    recent: Mapping[int, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def can_replay(self) -> bool:

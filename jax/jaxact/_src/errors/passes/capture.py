@@ -16,6 +16,7 @@ from jaxact._src.rewrite.builder import Atom, Builder, bare_var, literal, type_o
 from jaxact._src.rewrite.walk import Block, Op
 
 _WANTED, _FOUND, _INFINITE, _SHARD = "wanted", "found", "infinite", "shard"
+_MOST_MEASURED = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +27,20 @@ class Captured[T]:
     counts: list[T]  # The iterations that each enclosing loop had completed.
     subject: T  # The divisor, the indices, the predicate of a report, or else the result.
     values: list[T]  # The operands and then the result, if the operation is elementwise.
+    # For each of the `measured` operands: its largest finite magnitude, and whether it has an infinity, and a NaN.
+    magnitudes: list[T]
 
     def flat(self) -> list[T]:
-        return [self.found, self.infinite, self.shard, *self.counts, self.subject, *self.values]
+        return [self.found, self.infinite, self.shard, *self.counts, self.subject, *self.values, *self.magnitudes]
 
     def like[U](self, flat: list[U]) -> "Captured[U]":
         found, infinite, shard, *rest = flat
-        loops = len(self.counts)
-        return Captured(found, infinite, shard, rest[:loops], rest[loops], rest[loops + 1 :])
+        loops, end = len(self.counts), len(rest) - len(self.magnitudes)
+        return Captured(found, infinite, shard, rest[:loops], rest[loops], rest[loops + 1 : end], rest[end:])
+
+
+def measured(op: Op) -> list[Atom]:
+    return [*filter(operations.can_be_nan, op.inputs)][:_MOST_MEASURED]
 
 
 class Capture(ClockedPass):
@@ -59,13 +66,15 @@ class Capture(ClockedPass):
         self.run(self.graph.main)
 
         kept, loops = [self.registers[name] for name in self._kept], len(self._loops)
+        end = len(kept) - len(measured(target))
         self.captured = Captured(
             self.registers[_FOUND],
             self.registers[_INFINITE],
             self.registers[_SHARD],
             kept[:loops],
             kept[loops],
-            kept[loops + 1 :],
+            kept[loops + 1 : end],
+            kept[end:],
         )
 
     def _values(self) -> list[Atom]:
@@ -75,7 +84,7 @@ class Capture(ClockedPass):
         else:
             subject = next(filter(operations.can_be_nan, op.outputs), (op.outputs or op.inputs)[0])
         plain = [*op.inputs, *op.outputs] if op.name in operations.ELEMENTWISE else []
-        return [subject, *plain]
+        return [subject, *plain, *(self.builder.emit(_magnitude, atom) for atom in measured(op))]
 
     def before(self, op: Op) -> None:
         if op in self._loops:
@@ -118,6 +127,12 @@ def _is_now(found: Array, epoch: Array, wanted: Array, *signs: Array) -> Array:
 
 def _any_infinite(now: Array, earlier: Array, *operands: Array) -> Array:
     return lax.select(now, jnp.array([jnp.isinf(x).any() for x in operands], bool).any(), earlier)
+
+
+def _magnitude(x: Array) -> Array:
+    x = jnp.abs(x if x.dtype.itemsize >= 4 else x.astype(np.float32))
+    largest = jnp.max(jnp.where(jnp.isfinite(x), x, 0), initial=0)
+    return jnp.stack([largest, jnp.isinf(x).any().astype(x.dtype), jnp.isnan(x).any().astype(x.dtype)])
 
 
 def _row(values: Array, index: Array) -> Array:

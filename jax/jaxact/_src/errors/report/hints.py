@@ -1,11 +1,31 @@
-"""One-line fixes for the common causes of a fault."""
+"""One-line fixes: that of the function at fault, and those for mistakes that span several operations."""
 
 import math
 from collections.abc import Callable
 
+from jaxact._src.errors.report import causes
 from jaxact._src.errors.report.origin import Origin
 
-_ROOTS = ("sqrt", "rsqrt", "cbrt", "pow")
+_LOGARITHMS = ("log", "log1p", "log2", "log10")
+_PRODUCTS = ("conv_general_dilated", "dot_general", "ragged_dot_general", "reduce_prod", "reduce_sum")
+_LARGE, _GROWTH = 1e4, 10
+_GUARD = "guard the operand too, as in f(jnp.where(ok, x, 1.0))"
+
+
+def overflowed(origin: Origin) -> bool:
+    """Whether the fault comes of numbers that grew too large, as far as the facts show."""
+    if origin.kind != "nan" or origin.nan_source or causes.was_given_a_nan(origin):
+        return False
+    if source := origin.infinity_source:
+        return not (source.has_pole or source.is_written)
+    return origin.operation in _PRODUCTS and origin.certainty == "exact"
+
+
+def _has_grown(origin: Origin) -> bool:
+    """An infinity alone may be a mask, or the exponential of a modest number."""
+    sizes = [array.largest for array in (*origin.magnitudes, origin.largest_argument) if array]
+    series = ([abs(value) for value in history.values] for history in origin.recent if history.values)
+    return max(sizes, default=0) >= _LARGE or any(values[-1] > _GROWTH * values[0] > 0 for values in series)
 
 
 def _infinity_from(origin: Origin, *operations: str, dtype: str | None = None) -> bool:
@@ -18,20 +38,25 @@ def _second_operand(origin: Origin, operation: str, *makers: str) -> bool:
     return origin.operation == operation and origin.operand_makers[-1] in (*makers, None)
 
 
-def _root_at_zero(origin: Origin) -> bool:
-    return origin.derivative_of in _ROOTS or bool(
-        origin.infinity_source and origin.infinity_source.derivative_of in _ROOTS
-    )
+def _guarding(origin: Origin) -> str | None:
+    if origin.kind != "nan" or origin.effect is None or not origin.effect.backward_only:
+        return None
+    if reduction := origin.masked_by:
+        mask = reduction if reduction.startswith("nan") else f"{reduction}(where=)"
+        return f"if {mask} leaves this element out, it hides the NaN from the value but not from the gradient: {_GUARD}"
+    if origin.under_where:
+        return f"if a `where` guards this line, it hides the NaN from the value but not from the gradient: {_GUARD}"
+    return None
 
 
-def _hidden_from_the_value(origin: Origin) -> bool:
-    return origin.kind == "nan" and origin.under_where and origin.effect is not None and origin.effect.backward_only
+type _Hints = list[tuple[Callable[[Origin], bool], str]]
 
-
-_HINTS: list[tuple[Callable[[Origin], bool], str]] = [
+# These know more than that there is a `where` somewhere...
+_SURE: _Hints = [
     (
-        _root_at_zero,
-        "sqrt and norm have no gradient at zero: add an epsilon under the root, as in jnp.sqrt(jnp.sum(x**2) + 1e-12)",
+        causes.met_nan_padding,
+        "NaN padding that is left out of the value still reaches the gradient, since 0 * NaN is NaN: "
+        "replace it before computing with it, as in jnp.where(ok, x, 0.0), and mask the result",
     ),
     (
         lambda origin: origin.operands == (-math.inf,) * 2 and _second_operand(origin, "sub", "reduce_max", "max"),
@@ -47,10 +72,12 @@ _HINTS: list[tuple[Callable[[Origin], bool], str]] = [
         "float16 overflows above 65504: lower the loss scale, skip steps that are not finite, or use bfloat16",
     ),
     (
-        _hidden_from_the_value,
-        "if a `where` guards this line, it hides the NaN from the value but not from the gradient: "
-        "guard the operand too, as in f(jnp.where(ok, x, 1.0))",
+        lambda origin: _infinity_from(origin, "convert_element_type", dtype="float8_e5m2"),
+        "float8_e5m2 overflows above 57344: scale the value down before the cast, or clip it",
     ),
+]
+# ...and these do not.
+_LIKELY: _Hints = [
     (
         lambda origin: origin.operation == "mul" and not origin.backward and set(origin.operands) == {0, -math.inf},
         "0 * log(0) is NaN: use jax.scipy.special.xlogy, or put the infinity aside with jnp.where before multiplying",
@@ -61,7 +88,7 @@ _HINTS: list[tuple[Callable[[Origin], bool], str]] = [
     ),
     (
         lambda origin: origin.backward and _infinity_from(origin, "pow", "rsqrt"),
-        "the gradient is infinite at the edge of this function's domain: keep the operand inside it, with jnp.clip",
+        "the gradient is infinite at the edge of this function's domain: keep the operand inside it by a margin",
     ),
     (
         lambda origin: origin.operation in ("lu", "triangular_solve") and not origin.backward,
@@ -72,13 +99,35 @@ _HINTS: list[tuple[Callable[[Origin], bool], str]] = [
         "the matrix is not positive definite: symmetrize it, and add a little to its diagonal",
     ),
     (
-        lambda origin: origin.operation.startswith(("gather", "scatter")) and origin.library is None,
+        lambda origin: origin.operation.startswith(("gather", "scatter")) and _is_the_users_index(origin),
         "if this is meant, say so with mode='clip', 'fill' or 'drop'",
     ),
 ]
+_DIVERGED = (
+    "the values grew until they overflowed: if this is training, lower the learning rate or clip the gradients; "
+    "if a simulation, shorten the step"
+)
 
 
-def hint(origin: Origin) -> str | None:
-    if origin.nan_source is None:
-        return next((text for applies, text in _HINTS if applies(origin)), None)
-    return None
+def _is_the_users_index(origin: Origin) -> bool:
+    return origin.kind == "oob" and origin.library is None
+
+
+def _first(hints: _Hints, origin: Origin) -> str | None:
+    return next((text for applies, text in hints if applies(origin)), None)
+
+
+def fixes(origin: Origin) -> list[str]:
+    """The likeliest fix, and at most one other."""
+    if origin.nan_source:
+        return []
+    cause, guarding = causes.cause_of(origin), _guarding(origin)
+    if cause is None:
+        likely = _first(_LIKELY, origin) or causes.fix_for_the_infinity(origin)
+        diverged = _DIVERGED if origin.kind == "nan" and overflowed(origin) and _has_grown(origin) else None
+        found = [sure] if (sure := _first(_SURE, origin)) else [diverged, guarding or likely]
+    elif cause.in_gradient and cause.function not in _LOGARITHMS:
+        found = [cause.fix, guarding]
+    else:  # The value would not have been finite either, had nothing masked it.
+        found = [guarding, cause.fix]
+    return [*filter(None, found)]

@@ -44,6 +44,31 @@ class Source:
     argument: str | None = None
     derivative_of: str | None = None  # The function whose derivative the operation computes.
     dtype: str | None = None  # Of the operation's result.
+    called: str | None = None  # These three are as in `Origin`.
+    is_piece: bool = False
+    scope: tuple[str, ...] = ()
+    has_pole: bool = False  # The operation is infinite at some finite operand, without overflowing.
+    is_written: bool = False  # It only moves or chooses values, so an infinity in its result was a literal.
+
+
+@dataclasses.dataclass(frozen=True)
+class Magnitude:
+    """An array's type, and the largest absolute value among its finite elements."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    largest: float
+    has_infinity: bool = False
+    has_nan: bool = False
+    name: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """The values of a scalar output in the last few calls, oldest first."""
+
+    name: str
+    values: tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +124,15 @@ class Origin:
     dtype: str | None = None  # Of the operation's result.
     # "unreplayed": the call could not be run again. "unreproduced": it was, and the fault did not recur.
     certainty: Certainty = "exact"
+    called: str | None = None  # The function of JAX's that the operation belongs to, such as "eigh".
+    is_piece: bool = False  # The operation is one step of that function or of its derivative, not the whole.
+    differentiated: bool = False  # It ran under `grad` or `jvp`.
+    scope: tuple[str, ...] = ()  # The `jax.named_scope`s around it, outermost first.
+    masked_by: str | None = None  # A reduction that leaves elements out and is differentiated, such as "nansum".
+    from_moments: bool = False  # The operand is a mean of squares less the square of a mean.
+    magnitudes: tuple[Magnitude, ...] = ()  # Of the floating-point operands.
+    largest_argument: Magnitude | None = None
+    recent: tuple[History, ...] = ()
 
     @property
     def file(self) -> str | None:

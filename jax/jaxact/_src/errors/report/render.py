@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from jaxact._src.errors.report.hints import hint
-from jaxact._src.errors.report.origin import BadIndex, Effect, Location, Number, Origin, Source
+from jaxact._src.errors.report.causes import Cause, cause_of, was_given_a_nan
+from jaxact._src.errors.report.hints import fixes, overflowed
+from jaxact._src.errors.report.origin import BadIndex, Effect, Location, Magnitude, Number, Origin, Source
 
 _INFIX = {"add": "+", "add_any": "+", "div": "/", "mul": "*", "pow": "**", "rem": "%", "sub": "-"}
 _INDEXING = {
@@ -24,7 +25,7 @@ _NOTES = {
     "unreproduced": "the fault was flagged but not reproduced: the result depends on how XLA fuses "
     "or orders operations, and the fault is at or before this line",
 }
-_MOST_CALLERS = 3
+_MOST_CALLERS, _MOST_HISTORIES = 3, 3
 
 
 def report(origin: Origin) -> str:
@@ -40,10 +41,28 @@ def report(origin: Origin) -> str:
 def as_json(origin: Origin) -> dict[str, Any]:
     """The origin in JSON's types. Operands are text, since JSON has no NaN, infinity or complex number."""
     extras = {"operands": [str(value) for value in origin.operands], "file": origin.file, "line": origin.line}
-    return dataclasses.asdict(origin) | extras | {"summary": _headline(origin), "fix": hint(origin)}
+    cause = cause_of(origin)
+    texts = {"summary": _headline(origin), "cause": cause and cause.why, "fix": next(iter(fixes(origin)), None)}
+    recent = [{"name": history.name, "values": [*map(str, history.values)]} for history in origin.recent]
+    return dataclasses.asdict(origin) | extras | texts | {"recent": recent}
 
 
 def _headline(origin: Origin) -> str:
+    cause = cause_of(origin)
+    if cause and _leads(cause, origin):
+        return f"{'the gradient of ' * cause.in_gradient}{cause.function}: {cause.why}"
+    is_unnamed = origin.is_piece and not str(origin.called).endswith(origin.operation)
+    if is_unnamed and origin.kind == "nan" and not (origin.nan_source or origin.surfaced_at or origin.message):
+        return f"{_event(origin)}, in {'the gradient of ' * origin.backward}{origin.called}"
+    return _event(origin)
+
+
+def _leads(cause: Cause, origin: Origin) -> bool:
+    """An operation that the user wrote makes the better headline, and a piece of JAX's the worse."""
+    return cause.in_gradient or origin.is_piece or not origin.operands
+
+
+def _event(origin: Origin) -> str:
     if origin.message is not None:
         return origin.message
     if origin.kind == "oob":
@@ -53,7 +72,7 @@ def _headline(origin: Origin) -> str:
         return f"already NaN in {origin.nan_source.argument}, and {operation_name(origin)} used it"
     if origin.surfaced_at:
         return f"an infinite gradient made a NaN: {_expression(origin)} at {_place(origin.surfaced_at)}"
-    if origin.derivative_of:
+    if origin.derivative_of and not cause_of(origin):
         outcome = "which made a NaN" if origin.kind == "nan" else "a division by zero"
         value = _expression(origin) if origin.operands else "not finite"
         return f"the gradient of {origin.derivative_of} at 0 is {value}, {outcome}"
@@ -69,7 +88,8 @@ def _expression(origin: Origin) -> str:
     values = [_number(value) for value in origin.operands]
     if origin.operation in _INFIX and len(values) == 2:
         return f" {_INFIX[origin.operation]} ".join(values)
-    return operation_name(origin) + (f"({', '.join(values)})" if values else "")
+    name = origin.called if origin.called and not origin.is_piece else operation_name(origin)
+    return name + (f"({', '.join(values)})" if values else "")
 
 
 def operation_name(fact: Origin | Source) -> str:
@@ -86,20 +106,49 @@ def _details(origin: Origin) -> Iterator[tuple[str, str]]:
         yield "inside", f"{_place(origin.library)} in {origin.library.function}: {origin.library.source}"
     for caller in origin.callers[:_MOST_CALLERS]:
         yield "caller", f"{_place(caller)} in {caller.function}: {caller.source}"
+    if origin.scope:
+        yield "layer", "/".join(origin.scope)
     yield "where", _where(origin)
     if origin.device or origin.process is not None:
         process = [] if origin.process is None else [f"process {origin.process}"]
         yield "on", ", ".join([*process, f"device {origin.device}" if origin.device else "every device"])
-    if origin.infinity_source and not origin.surfaced_at:
-        yield "infinity", _source(origin.infinity_source)
-    elif origin.operand_source and not (origin.nan_source or origin.surfaced_at):
-        yield "operand", _source(origin.operand_source, by=False)
+    cause = cause_of(origin)
+    if cause and not _leads(cause, origin):
+        yield "cause", cause.why
+    elif cause and (origin.surfaced_at or (origin.operands and not was_given_a_nan(origin))):
+        yield "step", _event(origin)
+    if origin.infinity_source:
+        if not (origin.surfaced_at or (cause and cause.owns_infinity)):
+            yield "infinity", _source(origin.infinity_source, origin)
+    elif origin.operand_source and not origin.nan_source:
+        yield "operand", _source(origin.operand_source, origin, by=False)
+    if origin.kind not in ("oob", "user") and not origin.nan_source:
+        yield from _growth(origin, cause)
     if origin.effect:
         yield "effect", _effect(origin.effect)
-    if fix := hint(origin):
-        yield "fix", fix
+    yield from zip(("fix", "or"), fixes(origin))
     if origin.certainty != "exact" and origin.kind != "user":
         yield "note", _NOTES[origin.certainty]
+
+
+def _growth(origin: Origin, cause: Cause | None) -> Iterator[tuple[str, str]]:
+    """The sizes of things, where they may be what went wrong."""
+    is_overflow = overflowed(origin) and not (cause and cause.owns_infinity)
+    if is_overflow and origin.magnitudes:
+        yield "operands", "; ".join(map(_magnitude, origin.magnitudes))
+    histories = [history for history in origin.recent if len(history.values) > 1][:_MOST_HISTORIES]
+    if (is_overflow or histories) and (largest := origin.largest_argument):
+        yield "largest", f"{largest.name}, {_magnitude(largest)}"
+    for history in histories:
+        yield "recent", f"{history.name} was {', '.join(f'{value:.4g}' for value in history.values)}"
+
+
+def _magnitude(array: Magnitude) -> str:
+    others = " and ".join(["inf"] * array.has_infinity + ["NaN"] * array.has_nan)
+    kind = f"{array.dtype}[{','.join(map(str, array.shape))}]"
+    if others and not array.largest:
+        return f"{kind} with {others}"
+    return f"{kind} up to {array.largest:.4g}" + (f", with {others}" if others else "")
 
 
 def _where(origin: Origin) -> str:
@@ -112,13 +161,13 @@ def _where(origin: Origin) -> str:
     return " > ".join(steps) + (f", element {list(origin.element)}" if origin.element else "")
 
 
-def _source(source: Source, *, by: bool = True) -> str:
+def _source(source: Source, origin: Origin, *, by: bool = True) -> str:
     if source.operation is None:
         return f"came in {source.argument}"
-    maker = f"the gradient of {source.derivative_of}" if source.derivative_of else operation_name(source)
-    return (f"made by {maker}" if by or not source.location else "made") + (
-        f" at {_place(source.location)}, {source.location.source}" if source.location else ""
-    )
+    maker = f"the gradient of {source.derivative_of}" if source.derivative_of else source.called
+    made = f"made by {maker or operation_name(source)}" if by or not source.location else "made"
+    layer = f" in {'/'.join(source.scope)}" if source.scope not in ((), origin.scope) else ""
+    return made + layer + (f" at {_place(source.location)}, {source.location.source}" if source.location else "")
 
 
 def _effect(effect: Effect) -> str:
