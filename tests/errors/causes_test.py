@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ from jaxact._src.errors.report.origin import History, Magnitude
 from tests.errors.support import error_of
 
 # Their series take seconds to compile. Set JAXACT_SLOW_TESTS=1 to try them too.
-SLOW = "beta betaincinv exp1 expi expn gamma gammainccinv gammaincinv hyp1f1 kn poch sici yn".split()
+SLOW = re.compile("beta|(beta|gamma)incc?inv|exp[1in]|gamma|hyp1f1|[ky]n|poch|sici")
 
 INF = np.inf
 SINGULAR = [[1.0, 1.0], [1.0, 1.0]]
@@ -279,7 +280,7 @@ def report_of(function, *args):
 class SingularPointsTest(parameterized.TestCase):
     @parameterized.named_parameters((f"{case.name}_{case.order}_{i}", case) for i, case in enumerate(CASES))
     def test_cause_and_fix(self, case):
-        if case.name in SLOW and not os.environ.get("JAXACT_SLOW_TESTS"):
+        if SLOW.fullmatch(case.name) and not os.environ.get("JAXACT_SLOW_TESTS"):
             self.skipTest("It is slow.")
         operand, faulty = jnp.asarray(case.operand, jnp.float32), program(case.function, case.order)
         error = report_of(jax.jit(faulty), operand)
@@ -340,7 +341,7 @@ class MasksTest(parameterized.TestCase):
 class OtherCausesTest(parameterized.TestCase):
     @parameterized.named_parameters(
         ("overflow_in_a_norm", jax.grad(lambda x: linalg.norm(x * 1e30) ** 2)),
-        ("infinity_given_to_std", lambda x: jnp.std(x * 1e30 * 1e30)),
+        ("infinity_given_to_std", lambda x: jnp.std(jnp.exp(99 * x))),
         ("overflow_of_a_square", jax.grad(lambda x: ((x * 1e30) ** 2 * (x - x)).sum())),
         ("infinite_gradient_given_to_arccos", jax.grad(lambda x: (jnp.arccos(x * 0) * jnp.exp(99 * x)).sum())),
     )

@@ -34,7 +34,7 @@ _PRIMITIVES = {
 }
 _FUNCTIONS = {primitive: function for function, primitive in _PRIMITIVES.items()} | {"mod": "remainder"}
 # These say no more than the operator or the primitive that they stand for.
-_PLAIN = frozenset("add asarray array astype divide dot matmul multiply negative subtract true_divide".split())
+_PLAIN = {"add", "array", "asarray", "astype", "divide", "dot", "matmul", "multiply", "subtract", "true_divide"}
 _OWN_SCOPES = ("checkpoint", "rematted_computation", "shard_map")
 
 OPERATOR = ""  # In place of a function's name.
@@ -69,8 +69,14 @@ def is_whole(function: str, primitive: str) -> bool:
 
 def scopes_in(name_stack: Any) -> list[str]:
     """The named scopes, without those that JAX opens itself. `einsum` names one after its subscripts."""
-    names = (entry.name for entry in name_stack.stack if not isinstance(entry, jax_internals.Transform))
-    return [name for name in names if name and name not in _OWN_SCOPES and "->" not in name]
+    runs: list[list[str]] = [[]]
+    for entry in name_stack.stack:
+        if isinstance(entry, jax_internals.Transform):
+            runs += [[]] * (entry.name == "jvp")
+        elif entry.name and entry.name not in _OWN_SCOPES and "->" not in entry.name:
+            runs[-1].append(entry.name)
+    # The backward pass of `checkpoint` has the scopes that were opened under `grad` twice.
+    return [name for before, run in zip([None, *runs], runs) if run != before for name in run]
 
 
 def mapped_axes(numbers: Any, windows: dict[int, bool], maps: int) -> int:

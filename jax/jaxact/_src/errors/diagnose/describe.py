@@ -162,7 +162,7 @@ def _name(op: Op, is_hazard: bool, stack: Sequence[Frame]) -> str:
 
 
 def _derivative_of(analysis: Analysis, op: Op, called: str | None) -> str | None:
-    """The root, or the function with a root in it, whose derivative this division is: JAX gives both the same traceback."""
+    """The function whose root this division is the derivative of: JAX gives both the same traceback."""
     if op.name not in ("div", "integer_pow"):
         return None
     for root in filter(None, map(analysis.graph.producer, op.inputs)):
