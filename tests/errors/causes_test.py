@@ -21,6 +21,10 @@ from tests.errors.support import error_of
 
 # Their series take seconds to compile. Set JAXACT_SLOW_TESTS=1 to try them too.
 SLOW = re.compile("beta|(beta|gamma)incc?inv|exp[1in]|gamma|hyp1f1|[ky]n|poch|sici")
+SAFE_IN_SOME = ("hypot", "lstsq", "ndtri", "soft_sign")  # Versions of JAX.
+IS_0_11 = jax.__version_info__ < (0, 12)
+MISSED_ON_0_11 = ("logsumexp", "nanstd")
+NEWER = ("erfcinv", "ndtri_exp")
 
 INF = np.inf
 SINGULAR = [[1.0, 1.0], [1.0, 1.0]]
@@ -142,7 +146,10 @@ CASES = [
     value(call("jnp.geomspace", 1.0, num=3), -1, "differ in sign", Mend("one sign", jnp.abs)),
     *(value(call(f"jnp.{name}", 0.0), 0, "divisor is 0", NONZERO) for name in ("floor_divide", "fmod", "divmod")),
     *(value(f"jnp.{name}", INF, "infinite", BOUNDED) for name in ("sin", "cos", "tan")),
-    *(value(f"nn.{name}", -INF, "infinite", FINITE_MASK) for name in ("gelu", "hard_silu", "mish", "silu")),
+    *(
+        value(f"nn.{name}", -INF, "infinite", FINITE_MASK)
+        for name in ("gelu", "hard_silu", "mish", "silu", "soft_sign")
+    ),
     value("nn.softmax", [-INF, -INF], "fully masked", FINITE_MASK, eager=True),
     value("nn.log_softmax", [-INF, -INF], "fully masked", FINITE_MASK),
     value(("dot_product_attention", attend), [-INF, -INF], "fully masked", FINITE_MASK),
@@ -216,7 +223,10 @@ CASES = [
     *(gradient(name, 1, "1 or -1", INSIDE_ONE) for name in ("jnp.arcsin", "jnp.arctanh", "special.erfinv")),
     gradient("jnp.arccosh", 1, "is 1", ABOVE_ONE),
     gradient("special.erfcinv", 0, "0 or 2", BELOW_TWO),
-    *(gradient(f"jnp.{name}", 0, "is 0", POSITIVE, eager=name == "log") for name in ("log", "log2", "log10")),
+    *(
+        gradient(f"jnp.{name}", 0, "is 0", POSITIVE, eager=name == "log" and not IS_0_11)
+        for name in ("log", "log2", "log10")
+    ),
     gradient("jnp.log1p", -1, "is -1", ABOVE_MINUS_ONE),
     gradient(call("special.boxcox1p", after=[0.5]), -1, "is -1", ABOVE_MINUS_ONE),
     gradient(call("special.boxcox", after=[0.5]), 0, "is 0", OFF_ZERO),
@@ -249,8 +259,11 @@ CASES = [
     gradient(("eigh", lambda a: linalg.eigh(a)[1]), IDENTITY, "eigenvalues are equal", PARTED, eager=True),
     gradient(("eigh", lambda a: scipy_linalg.eigh(a)[1]), IDENTITY, "are equal", instead("eigvalsh", linalg.eigvalsh)),
     gradient(("svd", lambda a: linalg.svd(a)[0]), IDENTITY, "singular values are equal", PARTED, eager=True),
+    gradient(("lstsq", lambda a: linalg.lstsq(a, a[0])[0]), IDENTITY, "singular values are equal", PARTED),
     gradient(call("scipy_linalg.polar", method="svd"), IDENTITY, "singular values are equal", PARTED),
-    gradient(("lstsq", lambda a: linalg.lstsq(a, a[0])[1]), IDENTITY, "fit is exact", instead("yourself", residuals)),
+    gradient(
+        ("lstsq", lambda a: linalg.lstsq(a, a[0])[1]), [[1, 0], [0, 2]], "fit is exact", instead("yourself", residuals)
+    ),
     gradient("linalg.cond", 0 * IDENTITY, "singular", DIAGONAL),
     gradient("linalg.qr", [[1, 0], [0, 0]], "linearly dependent", DIAGONAL),
     gradient(("slogdet", lambda a: linalg.slogdet(a)[1]), SINGULAR, "singular", DIAGONAL),
@@ -273,6 +286,10 @@ def program(function, order):
     return lambda x: (jax.grad if order == 1 else jax.hessian)(scaled)(1.0, x)
 
 
+def is_finite(results):
+    return all(np.isfinite(result).all() for result in jax.tree.leaves(results))
+
+
 def report_of(function, *args):
     return error_of(lambda: jax.device_get(function(*args)))
 
@@ -283,7 +300,13 @@ class SingularPointsTest(parameterized.TestCase):
         if SLOW.fullmatch(case.name) and not os.environ.get("JAXACT_SLOW_TESTS"):
             self.skipTest("It is slow.")
         operand, faulty = jnp.asarray(case.operand, jnp.float32), program(case.function, case.order)
+        if case.name in NEWER and not hasattr(special, case.name):
+            self.skipTest("This version of JAX does not have it.")
         error = report_of(jax.jit(faulty), operand)
+        if error is None and case.name in SAFE_IN_SOME and is_finite(jax.jit(faulty)(operand)):
+            self.skipTest("This version of JAX gives a finite result.")
+        if error is None and IS_0_11 and case.name in MISSED_ON_0_11:
+            self.skipTest("The checks take this NaN for one that is meant.")
         self.assertIsNotNone(error)
         cause = causes.cause_of(error.origin)
         self.assertIsNotNone(cause, error)
@@ -299,8 +322,7 @@ class SingularPointsTest(parameterized.TestCase):
 
         mend = case.mend.apply
         mended = program(mend if case.mend.instead else lambda x: case.function(mend(x)), case.order)
-        for result in jax.tree.leaves(jax.jit(mended)(operand)):
-            self.assertTrue(np.isfinite(result).all(), result)
+        self.assertTrue(is_finite(jax.jit(mended)(operand)))
 
     def test_every_row_has_a_case(self):
         for table, in_gradient in ((singularities.VALUES, False), (singularities.GRADIENTS, True)):

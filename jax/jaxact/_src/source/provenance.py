@@ -51,8 +51,8 @@ def function_called(op: Op, call: Iterable[Frame] = ()) -> str | None:
     """The public function of JAX's that was called from outside JAX to get this operation; None for an operator."""
     names = (jax_names.function_in(frame.file, frame.function) for frame in _inside_jax(stack_of(op, call)))
     found = [name for name in names if name is not None]
-    # A function that JAX inlines leaves no frame, but the caller's code still says what it called.
-    return (found[-1] if found else _name_written(op)) or None
+    # Neither an inlined function nor a derivative's rule need leave a frame, but the caller's code has the name.
+    return (found[-1] if found else None) or _name_written(op) or None
 
 
 def scope_of(op: Op) -> tuple[str, ...]:

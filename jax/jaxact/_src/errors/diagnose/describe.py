@@ -141,6 +141,9 @@ def _is_from_moments(analysis: Analysis, atom: Atom) -> bool:
 def _called(analysis: Analysis, op: Op, stack: Sequence[Frame]) -> str | None:
     if called := provenance.function_called(op, stack):
         return called
+    whole = analysis.graph.debug_info  # In eager code, this is the function of JAX's.
+    if called := jax_names.function_in(whole.func_filename or "", whole.func_name):
+        return called
     # It may have been inlined, and called by another name. Other functions' derivatives use `div` and `rsqrt` too.
     name, is_differentiated = op.name.removeprefix("accurate_"), "jvp" in provenance.transformations_of(op)
     if name in operations.PARTIAL and not (is_differentiated and name in ("div", "rsqrt")):

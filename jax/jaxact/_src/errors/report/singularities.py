@@ -121,7 +121,7 @@ VALUES = (
     ),
     Singularity("cos sin tan", "the operand is infinite", "bound it where it is computed", Sign.INFINITY),
     Singularity(
-        "gelu hard_silu mish silu",
+        "gelu hard_silu mish silu soft_sign",
         "the operand is infinite",
         "mask with a finite value such as -1e9, or mask after the activation",
         Sign.INFINITY,
@@ -298,15 +298,15 @@ GRADIENTS = (
         "use eigvalsh or eigvals if the eigenvalues are enough, or part them, as in a + jnp.diag(1e-4 * jnp.arange(n))",
     ),
     Singularity(
-        "polar svd",
-        "two singular values are equal, or one is 0, so the singular vectors have no derivative",
-        "use svdvals, pinv or solve if one will do, or part them by adding small unequal numbers to the diagonal",
-    ),
-    Singularity(
         "lstsq",
         "the fit is exact, and the residuals come from a norm, which has no slope at 0",
         "compute them yourself, as in jnp.sum((a @ x - b) ** 2)",
-        when=lambda origin: "div" in (origin.operation, origin.infinity_source and origin.infinity_source.operation),
+        when=lambda origin: bool((origin.infinity_source or origin).derivative_of),
+    ),
+    Singularity(
+        "lstsq polar polyfit svd",
+        "two singular values are equal, or one is 0, so the singular vectors have no derivative",
+        "use svdvals, pinv or solve if one will do, or part them by adding small unequal numbers to the diagonal",
     ),
     Singularity("qr qr_multiply", "the columns are linearly dependent", f"drop the redundant ones, or {_DIAGONAL}"),
     Singularity(
