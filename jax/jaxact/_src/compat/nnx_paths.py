@@ -43,7 +43,7 @@ def _paths(nodes: Iterator[Any], attributes: Iterator[tuple[Any, Any]], path: st
 
 def output_renamings(arguments: list[dict[str, str]], names: list[str]) -> dict[str, str]:
     """`nnx.jit` returns the positional arguments as they were left, then the keyword ones, then the result."""
-    found = {}
+    found: dict[str, str] = {}
     for position, (name, renamed) in enumerate(zip(names, arguments)):
         found |= {f"result[0][{position}]{old.removeprefix(name)}": new for old, new in renamed.items()}
     return found | {"result[2]": "result"}

@@ -103,9 +103,8 @@ def _inside_jax(stack: Iterable[Frame]) -> Iterator[Frame]:
 
 
 def _name_written(op: Op) -> str | None:
-    for eqn in (op.eqn, *reversed(op.enclosing)):
-        traceback = eqn.source_info.traceback
-        for code, offset in () if traceback is None else zip(*traceback.raw_frames()):
+    for traceback in filter(None, (eqn.source_info.traceback for eqn in (op.eqn, *reversed(op.enclosing)))):
+        for code, offset in zip(*traceback.raw_frames()):
             if owner_of(code.co_filename) > Owner.JAX:
                 name = _callees(code).get(_span_at(code, offset))
                 return jax_names.function_named(name) if name else None

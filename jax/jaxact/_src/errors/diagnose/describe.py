@@ -97,10 +97,10 @@ def has_where(analysis: Analysis) -> bool:
 def masking_reduction(analysis: Analysis) -> str | None:
     """A differentiated reduction that leaves elements out, by `where=` or for being NaN."""
     for op in analysis.graph.ops:
-        if op.name == "select_n" and "jvp" in provenance.transformations_of(op):
+        is_a_where = op.name == "select_n" and any(eqn.params.get("name") == jax_files.WHERE for eqn in op.enclosing)
+        if is_a_where and "jvp" in provenance.transformations_of(op):
             called = provenance.function_called(op) or ""
-            is_a_where = any(eqn.params.get("name") == jax_files.WHERE for eqn in op.enclosing)
-            if is_a_where and called.removeprefix("nan") in _MASKED_REDUCTIONS:
+            if called.removeprefix("nan") in _MASKED_REDUCTIONS:
                 return called
     return None
 

@@ -114,7 +114,7 @@ class _Inquiry:
         if flat_element is None:
             flat_element = int(np.argmax(seen.subject != seen.subject))
         element = tuple(map(int, np.unravel_index(flat_element, seen.subject.shape)))
-        facts = {"iterations": self._iterations(seen), "operand_source": self._operand_source(element)}
+        facts: dict[str, Any] = {"iterations": self._iterations(seen), "operand_source": self._operand_source(element)}
         facts |= self._device(on_device, seen, element) | self._cause(bool(seen.infinite))
         facts["magnitudes"] = magnitudes.of_operands(self.op, seen.magnitudes)
         if isinstance(self.hazard, Index):

@@ -31,7 +31,7 @@ def of_argument(value: Any, var: Atom, name: str | None) -> Magnitude | None:
         sizes = np.abs(part if part.dtype.itemsize >= 4 else part.astype(np.float32))
         top = sizes.max(initial=0)
         if not np.isfinite(top):
-            has_infinity, has_nan = has_infinity or np.isinf(sizes).any(), has_nan or np.isnan(top)
+            has_infinity, has_nan = has_infinity or bool(np.isinf(sizes).any()), has_nan or bool(np.isnan(top))
             top = sizes.max(initial=0, where=np.isfinite(sizes))
         largest = max(largest, float(top))
     return _magnitude(var, largest, has_infinity, has_nan, name)

@@ -52,7 +52,7 @@ def _at_an_earlier_pole(origin: Origin) -> Cause | None:
         return None
     is_a_slope = origin.differentiated and source.is_piece and source.operation != "log" and not _is_within(origin)
     row = _row(GRADIENTS, source.called, _sign_of(source), origin) if origin.backward or is_a_slope else None
-    return row and Cause(source.called, row.why, row.fix, in_gradient=True, owns_infinity=True)
+    return Cause(source.called, row.why, row.fix, in_gradient=True, owns_infinity=True) if row else None
 
 
 def _in_its_own_function(origin: Origin) -> Cause | None:
