@@ -12,6 +12,7 @@ py_library(
     name = name,
     deps = [":support"],
 ) for name in [
+    "causes_test",
     "donation_test",
     "explaining_test",
     "overflow_test",

@@ -193,6 +193,7 @@ class Call:
             {position: names[key] for position, key in enumerate(self.ids or ()) if key in names},
             has_stand_ins,
             self.may_have_overflowed or (program.can_overflow and self._hides_overflows()),
+            self._recent(),
         )
         afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.fate)
         return record
