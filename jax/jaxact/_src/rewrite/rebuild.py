@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 
 from jaxact._src.compat import jax_internals
 from jaxact._src.rewrite.builder import Atom, Builder, bare_var, literal, type_of
-from jaxact._src.rewrite.walk import Block, Graph, Op
+from jaxact._src.rewrite.walk import MODELLED, Block, Graph, Op
 
 type Axes = frozenset[int] | None  # Those that a shadow spans; None where there is no shadow.
 
@@ -79,7 +79,10 @@ class Rewriter:
         """Drops the shadows of a body's values, before it is written again."""
 
     def keep(self, op: Op) -> None:
-        self.builder.add(op.eqn.replace(invars=op.inputs, outvars=op.outputs))
+        if op.eqn.primitive is MODELLED:
+            self.builder.add(op.params["real"].replace(invars=op.inputs[: -len(op.outputs)], outvars=op.outputs))
+        else:
+            self.builder.add(op.eqn.replace(invars=op.inputs, outvars=op.outputs))
 
     def run(self, block: Block) -> None:
         for op in block.ops:

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, subjaxprs
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, subjaxprs
 
 from jaxact._src.compat import jax_internals
 from jaxact._src.rewrite.builder import Atom, Builder, substitute, type_of
@@ -31,6 +31,24 @@ _PLAIN_CALLS = {
     "remat_opt": "fwd_jaxpr",
 }
 _NESTED_CALLS = {"compute_on", "jit", "remat2", "shard_map", "xla_metadata_call"}
+
+# Stands for the equation in its parameter `real`, and takes that one's operands and then the results of its model.
+MODELLED = Primitive("jaxact_modelled")
+
+
+@dataclasses.dataclass(frozen=True)
+class Expansion:
+    """What an equation computes, in other operations.
+
+    A model is read ahead of the equation, which still gives the results. So only as much of a model is run as the
+    code that a pass adds has a use for.
+    """
+
+    jaxpr: Jaxpr
+    is_model: bool
+
+
+type Expander = Callable[[JaxprEqn, Sequence[JaxprEqn]], Expansion | None]  # Also given the enclosing equations.
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -109,10 +127,12 @@ class Graph:
             yield from op.bodies
 
 
-def flatten(jaxpr: Jaxpr, *, keep_whole: Callable[[JaxprEqn], bool] = lambda _: False) -> Graph:
+def flatten(
+    jaxpr: Jaxpr, *, keep_whole: Callable[[JaxprEqn], bool] = lambda _: False, expand: Expander = lambda *_: None
+) -> Graph:
     """The graph of a jaxpr that uses no Refs. It does not look inside the equations that `keep_whole` picks."""
     graph = Graph(Block([]), jaxpr.debug_info)
-    graph.main = _Reader(graph, keep_whole).block(jaxpr, (), None)
+    graph.main = _Reader(graph, keep_whole, expand).block(jaxpr, (), None)
     return graph
 
 
@@ -131,6 +151,7 @@ _answers: weakref.WeakKeyDictionary[Jaxpr, dict[Any, bool]] = weakref.WeakKeyDic
 class _Reader:
     graph: Graph
     keep_whole: Callable[[JaxprEqn], bool]
+    expand: Expander
 
     def block(self, jaxpr: Jaxpr, enclosing: tuple[JaxprEqn, ...], parent: Op | None) -> Block:
         block = Block([Var(var.aval) for var in jaxpr.invars])
@@ -160,20 +181,38 @@ class _Reader:
         if name == "while":
             return self.while_loop(block, eqn, args, enclosing, parent)
         if call := _plain_call(eqn, args):
-            callee, args = call
-            callee = jax_internals.simplified(callee) if callee.is_high else callee
-            # `shard_map` and `remat` cannot hold constants, so a call that has some keeps them, unless it is outermost.
-            if not callee.consts or parent is None:
-                return self.inline(block, callee, args, inside, parent)
-            eqn = eqn.replace(primitive=jax_internals.call_p, params={"call_jaxpr": callee})
-            bodies = [callee]
-        elif name == "cond":
+            return self.call(block, eqn, *call, enclosing, parent)
+        if expansion := self.expand(eqn, enclosing):
+            results = self.call(block, eqn, jax_internals.simplified(expansion.jaxpr), args, enclosing, parent)
+            if not expansion.is_model:
+                return results
+            modelled = eqn.replace(primitive=MODELLED, params={"real": eqn})
+            return self.append(block, modelled, [*args, *results], enclosing, parent).outputs
+        if name == "cond":
             bodies = params["branches"]
         else:
             bodies = [params["jaxpr"]] if name == "scan" or name in _NESTED_CALLS else []
         op = self.append(block, eqn, args, enclosing, parent)
         op.fixed, op.carried = jax_internals.scan_layout(params) if name == "scan" else (len(op.operands), 0)
         op.bodies = tuple(self.block(body, inside, op) for body in bodies)
+        return op.outputs
+
+    def call(
+        self,
+        block: Block,
+        eqn: JaxprEqn,
+        callee: Jaxpr,
+        args: list[Atom],
+        enclosing: tuple[JaxprEqn, ...],
+        parent: Op | None,
+    ) -> Sequence[Atom]:
+        callee, inside = jax_internals.simplified(callee) if callee.is_high else callee, (*enclosing, eqn)
+        # `shard_map` and `remat` cannot hold constants, so a call that has some keeps them, unless it is outermost.
+        if not callee.consts or parent is None:
+            return self.inline(block, callee, args, inside, parent)
+        eqn = eqn.replace(primitive=jax_internals.call_p, params={"call_jaxpr": callee})
+        op = self.append(block, eqn, args, enclosing, parent)
+        op.fixed, op.bodies = len(args), (self.block(callee, inside, op),)
         return op.outputs
 
     def append(

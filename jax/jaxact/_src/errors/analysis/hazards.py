@@ -1,6 +1,7 @@
 """The operations that can give a wrong number without making a NaN: a zero divisor, an index out of range."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Var
+from jax.extend.core import Literal, Var
 
-from jaxact._src.compat import jax_files
+from jaxact._src.compat import definitions, jax_files
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.ranges import Ranges
 from jaxact._src.errors.analysis.settings import Category
 from jaxact._src.rewrite.builder import Atom, Builder, type_of
 from jaxact._src.rewrite.walk import Graph, Op
 from jaxact._src.source import provenance
+from jaxact._src.source.frames import Owner, owner_of
+
+_LAYOUT = ("broadcast_in_dim", "pvary", "reshape", "transpose")
+# What JAX may do to an index between narrowing it and using it.
+_PREPARATIONS = (*_LAYOUT, "add", "concatenate", "reshard", "select_n", "squeeze", "stack")
+_LONGEST_PREPARATION = 8  # Operations.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,17 +64,40 @@ class Index:
     result_dimensions: tuple[tuple[int, int], ...] = ()  # Pairs of a dimension of the indices and one of the result.
     negative_is_padding: bool = False
     addends: tuple[Atom, tuple[int, ...]] | None = None  # What a scatter adds, and the dimensions of one window.
+    narrowing: "Narrowing | None" = None
 
     category: Category = "oob"
 
     def subject(self, builder: Builder) -> Atom:
-        return builder.emit(_stack, *self.parts) if self.stacked else self.parts[0]
+        parts = [self.narrowing.undone(builder, part) for part in self.parts] if self.narrowing else self.parts
+        return builder.emit(_stack, *parts) if self.stacked else parts[0]
 
     def find(self, builder: Builder) -> Atom:
         limits = tuple(size - window for size, window in zip(self.sizes, self.windows))
         return builder.emit(
             _outside, self.subject(builder), limits=limits, negative_is_padding=self.negative_is_padding
         )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Narrowing:
+    """How JAX made the indices of an operation from wider ones, in which 2**32 + 1 is not 1."""
+
+    sources: dict[Var, Atom]  # For each narrowed value, the one that it was made from.
+    makers: dict[Var, Op]  # Of the values between those and the operation.
+
+    def undone(self, builder: Builder, atom: Atom) -> Atom:
+        """A value as it would have been without the narrowing."""
+        dtypes = {type_of(source).dtype for source in self.sources.values()}
+        dtype = dtypes.pop() if len(dtypes) == 1 else np.dtype(np.int64)
+        if isinstance(atom, Var) and (op := self.makers.get(atom)):
+            is_test = type_of(atom).dtype == np.bool_
+            wide = Var(atom.aval if is_test else type_of(atom).update(dtype=dtype))
+            builder.add(op.eqn.replace([self.undone(builder, x) for x in op.inputs], [wide]))
+            return wide
+        source = self.sources.get(atom, atom) if isinstance(atom, Var) else atom
+        is_ready = type_of(source).dtype in (dtype, np.bool_)
+        return source if is_ready else builder.emit(lax.convert_element_type, source, new_dtype=dtype)
 
 
 type Hazard = Divisor | Index
@@ -81,7 +111,46 @@ def hazard_of(op: Op, graph: Graph, ranges: Ranges) -> Hazard | None:
     hazard = finder(op, graph)
     if isinstance(hazard, Divisor):
         return None if ranges[hazard.value].nonzero else hazard
-    return hazard and _without_safe_axes(hazard, ranges)
+    index = hazard and _without_safe_axes(hazard, ranges)
+    return index and dataclasses.replace(index, narrowing=_narrowing(index, graph))
+
+
+def _narrowing(index: Index, graph: Graph) -> Narrowing | None:
+    found = Narrowing({}, {})
+
+    def was_narrowed(atom: Atom, depth: int) -> bool:
+        op = graph.producer(atom)
+        if op is None or not depth:
+            return False
+        if op.name == "convert_element_type":
+            if _widens(op.outputs[0], op.inputs[0]) and _prepares_an_index(op):
+                found.sources[op.outputs[0]] = _before_saturating(op.inputs[0], graph)
+        elif op.name in (*_PREPARATIONS, "lt") and [x for x in op.inputs if was_narrowed(x, depth - 1)]:
+            found.makers[op.outputs[0]] = op
+        return atom in found.sources or atom in found.makers
+
+    return found if [part for part in index.parts if was_narrowed(part, _LONGEST_PREPARATION)] else None
+
+
+def _widens(source: Atom, target: Atom) -> bool:
+    """Whether both are integers, and the second has more bits."""
+    old, new = type_of(source).dtype, type_of(target).dtype
+    return all(jnp.issubdtype(dtype, jnp.integer) for dtype in (old, new)) and old.itemsize < new.itemsize
+
+
+def _prepares_an_index(op: Op) -> bool:
+    """A cast that the user wrote says what the index is."""
+    frames = itertools.takewhile(lambda frame: owner_of(frame.file) <= Owner.JAX, provenance.stack_of(op))
+    return any(definitions.is_indexing_file(frame.file) for frame in frames)
+
+
+def _before_saturating(atom: Atom, graph: Graph) -> Atom:
+    while (op := graph.producer(atom)) and op.name in ("clamp", "max", "min") and _prepares_an_index(op):
+        operands = [x for x in op.inputs if not isinstance(x, Literal)]
+        if len(operands) != 1:
+            break
+        atom = operands[0]
+    return atom
 
 
 def _without_safe_axes(index: Index, ranges: Ranges) -> Index | None:
@@ -100,12 +169,20 @@ def _without_safe_axes(index: Index, ranges: Ranges) -> Index | None:
 def _divisor(op: Op, graph: Graph) -> Divisor:
     divisor = op.inputs[1]
     moves: list[Op] = []
-    while (source := graph.producer(divisor)) and source.name in ("broadcast_in_dim", "pvary", "reshape", "transpose"):
+    while (source := graph.producer(divisor)) and (source.name in _LAYOUT or _promotes(source)):
         divisor, moves = source.inputs[0], [source, *moves]
-    # Integer `%` swaps a zero divisor for a one before it divides.
-    if source and source.name == "select_n" and "remainder" in provenance.jax_functions(provenance.stack_of(source)):
+    # Integer `%` and `fmod` swap a zero divisor for a one before they divide.
+    functions = provenance.jax_functions(provenance.stack_of(source)) if source and source.name == "select_n" else ()
+    if source and not {"fmod", "remainder"}.isdisjoint(functions):
         return Divisor(source.inputs[1], tuple(moves))
     return Divisor(op.inputs[1] if type_of(divisor).shape else divisor)
+
+
+def _promotes(op: Op) -> bool:
+    """Whether this converts a whole number to an integer type that holds it, so that only a zero becomes zero."""
+    if op.name != "convert_element_type" or not jnp.issubdtype(op.params["new_dtype"], jnp.integer):
+        return False
+    return np.can_cast(type_of(op.inputs[0]).dtype, op.params["new_dtype"])
 
 
 def _reciprocal(op: Op, graph: Graph) -> Divisor | None:

@@ -99,6 +99,8 @@ class Coverage:
         """The values whose every NaN leaves one in the operation's outputs."""
         if op.name == "select_n":
             return set.intersection(*(self._aligned_sources(case, _DEEPEST_CASE) for case in op.inputs[1:]))
+        if op.name == operations.MODELLED:
+            return variables(operations.model_results(op))
         return variables(op.inputs) if operations.keeps_every_nan(op) else ()
 
     def _aligned_sources(self, atom: Atom, depth: int) -> set[Var]:

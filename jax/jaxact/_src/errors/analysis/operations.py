@@ -1,20 +1,21 @@
 """What each primitive does with its operands, by name, since the set differs between versions of JAX.
 
-A primitive that is in no table is taken to mix all its operands and to swallow their NaNs, which is always safe.
+A primitive that is in no table is taken to mix all its operands and to swallow their NaNs. That misses no fault on one
+device, but reports those that a later mask discards, so a test holds each of JAX's own to a class.
 """
 
 import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Literal
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, xla_quirks
+from jaxact._src.rewrite import walk
 from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.walk import Op
 
@@ -25,15 +26,18 @@ def _names(text: str) -> frozenset[str]:
 
 REPORT = "jaxact_report"
 BOUNDARY = "jaxact_boundary"
+MODELLED = walk.MODELLED.name
+UNINITIALIZED = "uninitialized memory"  # Gives the NaN that stands for it in an interpreted Pallas kernel.
 
 # Each output is the operand at its position.
 IDENTITIES = _names(f"""
-    {BOUNDARY} copy device_put layout_constraint name optimization_barrier preduced pvary reshard sharding_constraint
-    stage stop_gradient xla_metadata_value""")
+    {BOUNDARY} consume copy device_put layout_constraint name optimization_barrier preduced pvary random_clone
+    reduced_vary_cast reduced_vary_cast_p relayout reshard sharding_constraint stage stop_gradient vary_unreduced_cast
+    vary_unreduced_cast_p xla_metadata_value""")
 # Every element of every operand stands somewhere in the outputs...
 REARRANGEMENTS = _names("broadcast_in_dim concatenate reshape rev split squeeze stack tile transpose unstack")
 # ...or some may be left out.
-SELECTIONS = _names("all_gather all_gather_invariant all_to_all pad ppermute slice")
+SELECTIONS = _names("all_gather all_gather_invariant all_gather_reduced all_to_all pad pbroadcast ppermute slice")
 
 COPIES_OF_A_SCALAR = _names("broadcast_in_dim convert_element_type pvary")
 
@@ -63,33 +67,60 @@ ELEMENTWISE = (
     | PARTIAL
     | _names("""
     and atan2pi atanpi bessel_i0e bessel_i1e clz convert_element_type digamma eq eq_to ge gt igamma igamma_grad_a
-    igammac imag integer_pow is_finite le le_to lgamma lt lt_to mulhi ne not or polygamma polynomial population_count
-    pow random_gamma_grad real regularized_incomplete_beta select_n shift_left shift_right_arithmetic
-    shift_right_logical threefry2x32 xor zeta""")
+    igammac imag integer_pow is_finite le le_to lgamma lt lt_to mulhi ne not or philox2x32 philox4x32 polygamma
+    polynomial population_count pow random_gamma_grad real regularized_incomplete_beta select_n shift_left
+    shift_right_arithmetic shift_right_logical threefry2x32 threefry4x32 xor zeta""")
 )
 
 REDUCTIONS = _names("reduce_max reduce_min reduce_prod reduce_sum")
 CUMULATIONS = _names("cumlogsumexp cummax cummin cumprod cumsum")
-SUMS_OVER_DEVICES = _names("psum psum_invariant")
+SUMS_OVER_DEVICES = _names("psum psum_invariant unreduced_psum")
+REDUCTIONS_OVER_DEVICES = SUMS_OVER_DEVICES | _names("pmax pmin pxor unreduced_pmax unreduced_pmin")
+# Each device is left with one piece of the reduction.
+SCATTERED_REDUCTIONS = _names("pmax_scatter pmin_scatter reduce_scatter unreduced_reduce_scatter")
+# Their operands say which device's elements go where.
+EXCHANGES = _names("pbroadcast_dynamic ragged_all_to_all")
+# These hand their operands to a later operation by way of something that is not an array, and so has no codes.
+SENDS = _names("""
+    all_gather_reduced_start all_gather_start all_to_all_start dynamic_update_slice_async_start ppermute_start psend
+    psum_invariant_start reduce_scatter_start""")
 ACROSS_DEVICES = _names("device_put reshard shard_map sharding_constraint")
 SCATTERS = _names("scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub")
 UPDATES = SCATTERS | {"dynamic_update_slice"}
 DECOMPOSITIONS = _names("""
-    cholesky eig eigh geqp3 geqrf hessenberg householder_product lu qr schur svd triangular_solve tridiagonal
-    tridiagonal_solve""")
+    cholesky cholesky_update eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd symmetric_product
+    triangular_solve tridiagonal tridiagonal_solve""")
+# The first two operands are contracted as by `dot_general`.
+SCALED_PRODUCTS = _names("dot_general_ext scaled_dot")
+# The leading axes that operand and result have in common are batches.
+PER_LEADING_INDEX = _names("""
+    bitcast_convert_type from_edtype lu_pivots_to_permutation random_bits random_fold_in random_gamma random_poisson
+    random_seed random_split random_unwrap random_wrap raw_bits to_edtype""")
+# Compiled code that cannot be looked into. In these the first axis is a batch...
+BATCHED_KERNELS = frozenset(
+    name + suffix
+    for name in _names("""
+        dot_product_attention_bwd dot_product_attention_fp8_bwd dot_product_attention_fp8_fwd dot_product_attention_fwd
+        scaled_matmul""")
+    for suffix in ("", "_wrapper")
+)
+# ...and of the rest nothing is known.
+KERNELS = BATCHED_KERNELS | _names("""
+    cudnn_fusion custom_fusion custom_partitioning ffi_call fused_call mosaic_gpu_p mpmd_map pallas_call rnn_bwd rnn_fwd
+    tpu_custom_call""")
 
 _KEEP_EVERY_NAN = _ACCURATE | IDENTITIES | REARRANGEMENTS | TAME | OVERFLOWING | PARTIAL | REDUCTIONS | CUMULATIONS
 # These order complex numbers, or take one with an infinite part for infinite whatever the other part is.
 _LOSE_COMPLEX_NANS = _names("abs atan atanh clamp div integer_pow logistic max min reduce_max reduce_min rsqrt tanh")
-# The library kernels that jaxlib 0.11 uses for large arrays take the other operand of a NaN.
-_LOSE_NANS_IN_BULK = _names("clamp max min reduce_max reduce_min" if jax.__version_info__ < (0, 12) else "")
+_EXTREMA = _names("clamp max min reduce_max reduce_min reduce_window_max reduce_window_min")
 _BULK = 1024  # Elements.
 _SMALL = 1 << 14
 _KEEP_INFINITIES = _names("abs add add_any dot_general mul neg reduce_sum square sub")
 # A NaN that these leave out is discarded, not swallowed: it has no effect on the result.
 _KEEP_OR_DISCARD = SELECTIONS | _names("""
-    conv_general_dilated dynamic_slice dynamic_update_slice gather reduce_scatter reduce_window_max reduce_window_min
-    reduce_window_sum scatter scatter-add scatter-mul scatter-sub select_n""")
+    conv_general_dilated dynamic_slice dynamic_update_slice gather ragged_dot_general reduce_scatter
+    reduce_window_max reduce_window_min reduce_window_sum scatter scatter-add scatter-mul scatter-sub select_n tie
+    unreduced_reduce_scatter""")
 
 
 def is_array(atom: Atom) -> bool:
@@ -135,7 +166,7 @@ def keeps_every_nan(op: Op) -> bool:
     name = op.name
     if name in _LOSE_COMPLEX_NANS and any(jnp.issubdtype(type_of(x).dtype, jnp.complexfloating) for x in op.inputs):
         return False
-    if name in _LOSE_NANS_IN_BULK and any(size_of(atom) >= _BULK for atom in op.inputs):
+    if _loses_nans_in_bulk(op):
         # XLA removes `max(-inf, x)`, which every softmax has.
         return name == "max" and isinstance(op.inputs[0], Literal) and bool(np.all(op.inputs[0].val == -np.inf))
     if name == "convert_element_type":
@@ -148,7 +179,23 @@ def keeps_every_nan(op: Op) -> bool:
     if name == "pow":  # x**0 and 1**x are 1, whatever x is.
         base, exponent = op.inputs
         return any(isinstance(x, Literal) and np.all(x.val != one) for x, one in ((base, 1), (exponent, 0)))
-    return name in _KEEP_EVERY_NAN or name in SUMS_OVER_DEVICES or name == "dot_general"
+    if name in ("dot_general", "scaled_dot"):
+        return not _casts_nans_away(op)
+    return name in _KEEP_EVERY_NAN or name in SUMS_OVER_DEVICES
+
+
+def _loses_nans_in_bulk(op: Op) -> bool:
+    return xla_quirks.LOSES_NANS_IN_BULK and op.name in _EXTREMA and any(size_of(x) >= _BULK for x in op.inputs)
+
+
+def _casts_nans_away(op: Op) -> bool:
+    """Whether a product is asked for in a type that has no NaN."""
+    return op.params.get("preferred_element_type") is not None and not can_be_nan(op.outputs[0])
+
+
+def model_results(op: Op) -> list[Atom]:
+    """Of a `MODELLED` operation: what its model gives for each output."""
+    return op.inputs[-len(op.outputs) :]
 
 
 def keeps_infinities(op: Op) -> bool:
@@ -180,7 +227,9 @@ def fills_with_nan(op: Op) -> bool:
 
 def swallows_nan(op: Op) -> bool:
     """Whether a NaN operand can change the result without leaving a NaN in it."""
-    return not (keeps_every_nan(op) or op.name in _KEEP_OR_DISCARD)
+    if op.name in _KEEP_OR_DISCARD:
+        return _loses_nans_in_bulk(op) or _casts_nans_away(op)
+    return not (keeps_every_nan(op) or op.name == MODELLED)
 
 
 def leaves_the_program(op: Op) -> bool:
@@ -192,7 +241,7 @@ def leaves_the_program(op: Op) -> bool:
 
 def is_sink(op: Op) -> bool:
     """Whether a spoilt operand is an error there and then."""
-    return leaves_the_program(op) or (op.name == BOUNDARY and op.params["outward"])
+    return leaves_the_program(op) or op.name in SENDS or (op.name == BOUNDARY and op.params["outward"])
 
 
 def can_repeat(op: Op) -> bool:

@@ -6,11 +6,12 @@ looks up the stack for that call, and turns the bounds check off for the equatio
 
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from jax import lax
 
-from jaxact._src.compat import jax_files
+from jaxact._src.compat import jax_files, wide_indices
 from jaxact._src.errors.analysis import settings
 
 _PRIMITIVES = (
@@ -29,6 +30,11 @@ _PRIMITIVES = (
 def install() -> None:
     for primitive in _PRIMITIVES:
         primitive.bind = _minding_the_mode(primitive.bind)
+    wide_indices.keep_eager_indices_wide(_checks_bounds)
+
+
+def _checks_bounds(frame: FrameType) -> bool:
+    return bool(settings.current().oob) and not jax_files.names_an_index_mode(frame)
 
 
 def _minding_the_mode(stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,8 @@
 """Which axes of an operand become which axes of the result."""
 
+import itertools
 import math
+from typing import Any
 
 from jax import lax
 
@@ -26,13 +28,36 @@ def kept_by_reduction(op: Op) -> Pairs:
 
 
 def kept_by_contraction(op: Op) -> tuple[Pairs, Pairs]:
-    summed, batches = op.params["dimension_numbers"]
-    start, sides = len(batches[0]), []
-    for atom, own_summed, batch in zip(op.inputs, summed, batches):
-        free = _without(atom, (*own_summed, *batch))
-        sides.append((*zip(batch, range(len(batch))), *((axis, start + i) for axis, i in free)))
+    (summed, batches), ragged = _contraction(op), op.params.get("ragged_dot_dimension_numbers")
+    groups = (), tuple(ragged.rhs_group_dimensions) if ragged else ()
+    first = int(ragged.lhs_ragged_dimensions[0] in summed[0]) if ragged else 0  # After the groups, if they are kept.
+    start, sides = first + len(batches[0]), []
+    for atom, own_summed, batch, group in zip(op.inputs, summed, batches, groups):
+        free = _without(atom, (*own_summed, *batch, *group))
+        sides.append((*zip(batch, itertools.count(first)), *((axis, start + i) for axis, i in free)))
         start += len(free)
     return sides[0], sides[1]
+
+
+def met_in_contraction(op: Op, side: int) -> Pairs:
+    """Pairs of an axis of the other operand and the axis of this one that runs beside it."""
+    shared = [(*batch, *summed) for summed, batch in zip(*_contraction(op))]
+    return tuple(zip(shared[1 - side], shared[side]))
+
+
+def groups_of_contraction(op: Op) -> Pairs:
+    """For each operand of a ragged product, the axis that tells groups apart, and the result's. Empty for a batch."""
+    (summed, _), numbers = _contraction(op), op.params["ragged_dot_dimension_numbers"]
+    [ragged] = numbers.lhs_ragged_dimensions
+    if ragged in summed[0]:
+        return (ragged, 0), (summed[1][list(summed[0]).index(ragged)], 0)
+    target = dict(kept_by_contraction(op)[0])[ragged]
+    return ((ragged, target), (numbers.rhs_group_dimensions[0], target)) if numbers.rhs_group_dimensions else ()
+
+
+def _contraction(op: Op) -> Any:
+    ragged = op.params.get("ragged_dot_dimension_numbers")
+    return ragged.dot_dimension_numbers if ragged else op.params["dimension_numbers"]
 
 
 def kept_by_mixing(op: Op, position: int, result: Atom) -> Pairs:
@@ -40,15 +65,18 @@ def kept_by_mixing(op: Op, position: int, result: Atom) -> Pairs:
     if op.name == "conv_general_dilated":
         numbers, grouped = op.params["dimension_numbers"], op.params["batch_group_count"] > 1
         return () if grouped else (((numbers.lhs_spec, numbers.rhs_spec)[position][0], numbers.out_spec[position]),)
+    if op.name in operations.SCALED_PRODUCTS:
+        # `scaled_dot` takes a scale for each side, which differs from it only along the axes that are summed.
+        return kept_by_contraction(op)[position % 2] if position < 2 or op.name == "scaled_dot" else ()
     shapes = type_of(op.inputs[position]).shape, type_of(result).shape
     if op.name in operations.DECOMPOSITIONS:
         count = max(type_of(atom).ndim for atom in op.inputs) - 2
     elif op.name == "fft":
         count = len(shapes[0]) - len(op.params["fft_lengths"])
-    elif op.name.startswith("random_") or op.name in ("bitcast_convert_type", "lu_pivots_to_permutation"):
+    elif op.name in operations.PER_LEADING_INDEX:
         count = len(shapes[0]) - (op.name == "lu_pivots_to_permutation")
     else:
-        count = 0
+        count = int(op.name in operations.BATCHED_KERNELS)
     matching = next((d for d, (a, b) in enumerate(zip(*shapes)) if a != b), min(map(len, shapes)))
     return tuple((d, d) for d in range(min(count, matching)))
 

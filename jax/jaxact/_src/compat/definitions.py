@@ -1,0 +1,66 @@
+"""JAX's own definitions, in plain operations, of the primitives that are made of them."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, JaxprEqn
+
+from jaxact._src.compat import jax_files, jax_internals
+
+# By format, since each has a module. What these leave out searches or sorts, so that every element meets every other.
+_SPARSE = {
+    "bcoo": ("dot_general", "dot_general_sampled", "extract", "spdot_general", "todense", "transpose"),
+    "bcsr": ("dot_general", "extract", "todense"),
+    "coo": ("matmat", "matvec", "todense"),
+    "csr": ("matmat", "matvec", "todense"),
+}
+SPARSE = frozenset(f"{layout}_{name}" for layout, names in _SPARSE.items() for name in names)
+
+_INDEXING = (os.path.join("numpy", "indexing.py"), os.path.join("lax", "slicing.py"))
+
+
+def sparse_definition(eqn: JaxprEqn) -> Callable[..., Any] | None:
+    """For one of `SPARSE`. A backend may call a library instead."""
+    name = eqn.primitive.name
+    module = sys.modules.get(f"jax.experimental.sparse.{name.partition('_')[0]}")
+    function = getattr(module, f"_{name}_impl", None)
+    return function and functools.partial(function, **eqn.params)
+
+
+def discharged_state(eqn: JaxprEqn) -> Callable[..., Any] | None:
+    """For `run_state`: its function, without the Refs."""
+    function = getattr(sys.modules["jax._src.state.discharge"], "_run_state_impl", None)
+    return function and functools.partial(function, **eqn.params)
+
+
+def interpreted_kernel(eqn: JaxprEqn) -> Callable[..., Any] | None:
+    """What a `pallas_call` is lowered to in interpret mode. The simulators of a TPU or a GPU run on the host."""
+    params = dict(eqn.params)
+    if params.pop("interpret") is not True:
+        return None
+    interpreter = sys.modules["jax._src.pallas.hlo_interpreter"]
+    return functools.partial(interpreter.pallas_call_hlo_interpret, **params | {"debug": False})
+
+
+def traced_in_place_of(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn], function: Callable[..., Any]) -> Jaxpr:
+    """A function of an equation's operands, traced with the mesh, the named axes and the metadata that it had."""
+    meshes = [(e.params["mesh"], e.params["newly_manual_axes"]) for e in enclosing if e.primitive.name == "shard_map"]
+    named_axes = [(axis, mesh.shape[axis]) for mesh, axes in meshes for axis in axes]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax_internals.top_level())
+        stack.enter_context(jax.no_tracing(False))
+        stack.enter_context(jax.numpy_dtype_promotion("standard"))
+        stack.enter_context(jax.numpy_rank_promotion("allow"))
+        stack.enter_context(eqn.ctx.manager)
+        stack.enter_context(jax_internals.core.extend_axis_env_nd(named_axes))
+        return jax.make_jaxpr(function)(*(atom.aval for atom in eqn.invars))
+
+
+def is_indexing_file(filename: str) -> bool:
+    """Whether a file is one in which JAX prepares the indices that it was given."""
+    return jax_files.is_jax_file(filename) and filename.endswith(_INDEXING)
