@@ -6,7 +6,7 @@ from jax.extend.core import Jaxpr
 
 from jaxact._src.compat import jax_internals
 from jaxact._src.compat.jax_files import Provenance
-from jaxact._src.errors.analysis import hazards, operations, settings
+from jaxact._src.errors.analysis import expansions, hazards, operations, settings
 from jaxact._src.errors.analysis.ranges import Ranges
 from jaxact._src.errors.analysis.settings import Settings
 from jaxact._src.rewrite import walk
@@ -24,7 +24,7 @@ class Analysis:
     """
 
     def __init__(self, jaxpr: Jaxpr, ambient: Settings, *, final: bool) -> None:
-        self.graph = walk.flatten(jax_internals.simplified(jaxpr))
+        self.graph = walk.flatten(jax_internals.simplified(jaxpr), expand=expansions.expansion_of)
         self.ambient = ambient
         self.final = final
         self.ranges = Ranges(self.graph)
