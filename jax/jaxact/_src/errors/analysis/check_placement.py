@@ -17,6 +17,7 @@ from jaxact._src.rewrite.builder import Atom, variables
 from jaxact._src.rewrite.walk import Block, Op
 
 _LOCAL_MOVES = operations.REARRANGEMENTS | operations.IDENTITIES - {operations.BOUNDARY} | {"gather", "slice"}
+_ADDITIONS = ("scatter-add", "scatter-sub")
 
 
 class Placement(nan_flow.Coverage):
@@ -42,6 +43,7 @@ class Placement(nan_flow.Coverage):
         self.results: set[Var] = set()  # Tested for the outputs' sake, where they are made.
         self.swallowed: dict[Op, list[Atom]] = collections.defaultdict(list)  # Tested ahead of the operation.
         self.made: set[Op] = set()  # Tested because the settings are strict.
+        self.additions: set[Op] = set()  # To a buffer. What they add is tested for infinities too.
         self.tests_every_output = analysis.watches_nan  # Also for the NaNs that are only moved there.
 
         if analysis.watches_nan and groups is None:
@@ -93,20 +95,26 @@ class Placement(nan_flow.Coverage):
                 waiting += variables([op.bodies[0].outputs[op.outputs.index(var)]])
             elif (updates := self._updates_of_a_buffer(var)) is not None:
                 self.tests_every_output = False
-                waiting += variables(updates)
+                waiting += variables(operations.update_of(op) for op in updates if op.name not in _ADDITIONS)
+                self.additions.update(filter(self._may_add_an_infinity, updates))
             else:
                 self._required.add(var)
 
-    def _updates_of_a_buffer(self, result: Var) -> list[Atom] | None:
-        """What was written into `result`, if it is a buffer with no fresh NaN and some small updates to it."""
+    def _updates_of_a_buffer(self, result: Var) -> tuple[Op, ...] | None:
+        """The operations that wrote into `result`, if it is a buffer with no fresh NaN and some small updates to it."""
         history = history_of(self.graph, result)
         if isinstance(history.start, Literal) or history.start in self.fresh:
             return None
         updates = [operations.update_of(op) for op in history.updates]
-        adds = ("scatter-add", "scatter-sub")
+        # An infinity that is added need not make a NaN, so a precise screen looks at the sum.
+        adds = () if self._precise else _ADDITIONS
         plain = all(op.name in adds or operations.moved_operands(op) is not None for op in history.updates)
         small = 4 * sum(map(operations.size_of, updates)) <= operations.size_of(result)
-        return updates if plain and small and not any(map(operations.is_nan_literal, updates)) else None
+        return history.updates if plain and small and not any(map(operations.is_nan_literal, updates)) else None
+
+    def _may_add_an_infinity(self, op: Op) -> bool:
+        """A finite addend makes no NaN, whatever it is added to."""
+        return op.name in _ADDITIONS and not self.analysis.ranges[operations.update_of(op)].finite
 
     def _leaving_their_groups(self) -> Iterable[Var]:
         outputs = {var for block in self.graph.blocks() for var in variables(block.outputs)}
@@ -128,6 +136,8 @@ class Placement(nan_flow.Coverage):
         computes = not op.bodies and operations.moved_operands(op) is None
         self._decide(op.outputs, covered, op if settings.nan and settings.strict and computes else None, for_real)
         super().visit_op(op, covered, for_real=for_real)
+        if op in self.additions:
+            covered.update(variables([operations.update_of(op)]))
         if settings.nan and not op.bodies:
             sent = (var for var in variables(op.inputs) if var in self.fresh)
             for var in sent if operations.is_sink(op) else variables(self.analysis.swallowed_operands(op)):

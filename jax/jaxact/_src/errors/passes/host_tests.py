@@ -36,7 +36,7 @@ def host_tests(screen: Screen) -> tuple[list[HostTest], Trace] | None:
     analysis, graph, placement, overflow = screen.analysis, screen.graph, screen.placement, screen.overflow_tests
     results = {*placement.results, *overflow.results}
     positions = {id(atom): position for position, atom in enumerate(graph.main.outputs)}
-    if placement.swallowed or placement.made or overflow.values or overflow.makers:
+    if placement.swallowed or placement.made or placement.additions or overflow.values or overflow.makers:
         return None
     if not (
         0 < len(results) <= _MOST_OUTPUTS and all(id(var) in positions and _suits_the_host(var) for var in results)

@@ -169,6 +169,10 @@ class Screen(FaultFollowing):
         if op in self.overflow_tests.makers:
             found = overflow.overflowed(self.graph, self.builder, op, self._own_copy)
             self._add(op, self.builder.emit(code_ops.where, found, codes.constant(SAW_OVERFLOW)))
+        if op in self.placement.additions:
+            addends = self.builder.emit(lax.optimization_barrier, operations.update_of(op))
+            failed = self.builder.emit(code_ops.where_not_finite, addends, self.code_now(op, EventKind.NAN))
+            self._add(op, failed, keep=True)
         self._test_results(op.outputs, op)
 
     def _follow(self, op: Op) -> Codes:

@@ -260,6 +260,9 @@ class Taint(ClockedPass, FaultFollowing):
         if self._extent.flagged == Event(op.index, EventKind.NAN):
             for var in filter(operations.can_be_nan, variables(values)):
                 self._note(_RECURRED, self.builder.emit(code_ops.where_nan, var, self._seen()))
+            if op in self._placement.additions:
+                addends = operations.update_of(op)
+                self._note(_RECURRED, self.builder.emit(code_ops.where_not_finite, addends, self._seen()))
 
     def _watch_for_failure(self, op: Op) -> None:
         hazard, seen = self.analysis.hazards[op], self._seen()
