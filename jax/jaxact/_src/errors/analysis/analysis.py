@@ -91,6 +91,8 @@ class Analysis:
     def _scope_of(self, op: Op) -> Settings:
         equations = (op.eqn, *reversed(op.enclosing))
         found = next(filter(None, (settings.recorded_in(eqn.ctx.xla_metadata) for eqn in equations)), self.ambient)
+        if op.name == operations.UNINITIALIZED:  # Every kernel has some, and it is a fault only if it is used.
+            return found.updated(strict=False)
         callees = (eqn.params["jaxpr"].debug_info for eqn in op.enclosing if eqn.primitive.name == "jit")
         if found.nan and Provenance.NAN_AWARE in (self._function, *map(provenance.function_provenance, callees)):
             return found.updated(nan=False)
