@@ -14,6 +14,7 @@ from jaxact._src.errors.passes.code_ops import cleared, is_finite, is_nan
 from jaxact._src.errors.passes.step import Codes, Step, equals, rule, select_among
 from jaxact._src.rewrite.builder import Atom, bare_var, type_of
 from jaxact._src.rewrite.rebuild import widened
+from jaxact._src.rewrite.walk import Graph
 
 
 @rule(*operations.REDUCTIONS, "argmax", "argmin", "reduce", "reduce_and", "reduce_or", "reduce_xor")
@@ -163,14 +164,57 @@ def _exchanged(step: Step) -> Codes:
 
 # Products
 
+_KEEP_A_WEIGHT = operations.IDENTITIES | operations.REARRANGEMENTS | {"convert_element_type", "dynamic_slice", "slice"}
+
 
 @rule("dot_general")
 def _contracted(step: Step) -> Codes:
-    op, parts = step.op, []
-    for side, kept in enumerate(axes.kept_by_contraction(op)):
-        if entry := step.given[side]:
+    op, parts, both = step.op, [], axes.kept_by_contraction(step.op)
+    for side, kept in enumerate(both):
+        if not (entry := step.given[side]):
+            continue
+        # Where the codes are the same all along the sum, only a column of zeros could stop them, and weights have none.
+        varies = not step.spanned(side).isdisjoint(op.params["dimension_numbers"][0][side])
+        if step.zeros or not (varies or _is_computed(step.graph, op.inputs[1 - side])):
             parts.append(step.along(_met(step, side, entry), kept, op.outputs[0]))
+            continue
+        arrays = entry, op.inputs[side], op.inputs[1 - side], step.given[1 - side]
+        layout = {"met": axes.met_in_contraction(op, side), "kept": kept, "other_kept": both[1 - side]}
+        parts.append(step.builder.emit(_past_zeros, *arrays, **layout, rank=type_of(op.outputs[0]).ndim))
     return [step.largest(parts, op.outputs[0])]
+
+
+def _is_computed(graph: Graph, atom: Atom) -> bool:
+    """False for floats that come from outside, as weights do."""
+    while (op := graph.producer(atom)) and op.name in _KEEP_A_WEIGHT:
+        atom = op.inputs[0]
+    return op is not None or not operations.can_be_nan(atom)
+
+
+def _past_zeros(
+    entry: Array,
+    value: Array,
+    other: Array,
+    other_codes: Array | None,
+    *,
+    met: axes.Pairs,
+    kept: axes.Pairs,
+    other_kept: axes.Pairs,
+    rank: int,
+) -> Array:
+    """The codes that one operand gives a product, in which a zero of the other discards a finite element.
+
+    To pair each row with each column would take as long as the product, without its kernel. So an element of the
+    result gets the lesser of two bounds: what its row gives to any column, and what any row gives to its column. That
+    is exact if the spoilt elements make a rectangle, as those of some tokens do, or if the zeros do.
+    """
+    zero = equals(other, 0)
+    by_row = _unless_unmet(entry, zero, other_codes, None, dimensions=met)
+    by_row = codes.spread_along(by_row, dimensions=kept, rank=rank)
+    beside = codes.spread_along(entry, dimensions=tuple((own, theirs) for theirs, own in met), rank=other.ndim)
+    by_column = codes.spread_along(cleared(_sound_zero(zero, other_codes), beside), dimensions=other_kept, rank=rank)
+    not_finite = codes.spread_along(cleared(is_finite(value), entry), dimensions=kept, rank=rank)
+    return lax.max(lax.min(by_row, by_column), not_finite)
 
 
 def _met(step: Step, side: int, entry: Atom) -> Atom:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
@@ -14,7 +15,9 @@ from jaxact._src.errors.passes.step import RULES, Codes, Step, equals, largest, 
 from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.rebuild import axes_of, shape_spanning
 
-__all__ = ["Codes", "Step", "largest", "propagate"]
+__all__ = ["RULES", "Codes", "Step", "largest", "propagate"]
+
+_ADDITIVE_MASK = -1e9  # Or the lowest number of a type that does not reach it.
 
 
 def propagate(step: Step) -> Codes:
@@ -180,6 +183,22 @@ def _absorbed(step: Step) -> Codes:
     if not any(masks):
         return _elementwise(step)
     return [step.largest([step.builder.emit(_masked, *masks, *step.given)], result)]
+
+
+@rule("add")
+def _outweighed(step: Step) -> Codes:
+    """An additive mask discards a score that leaves no trace in the sum, as any finite one does beside -inf."""
+    op, [result] = step.op, step.op.outputs
+    masks = [atom for atom, entry in zip(op.inputs, step.given) if not (entry or isinstance(atom, Literal))]
+    [entry], dtype = _elementwise(step), type_of(result).dtype
+    if step.zeros or not masks or not jnp.issubdtype(dtype, jnp.floating) or dtype.itemsize == 1:
+        return [entry]
+    return [step.builder.emit(_unless_outweighed, entry, masks[0], result)]
+
+
+def _unless_outweighed(entry: Array, mask: Array, result: Array) -> Array:
+    bound = lax.full((), max(_ADDITIVE_MASK, float(jnp.finfo(mask.dtype).min)), mask.dtype)
+    return cleared(lax.bitwise_and(lax.le(mask, bound), lax.eq(result, mask)), entry)
 
 
 def _absorbs(mask: Array, result: Array, *, absorbing: int) -> Array:
