@@ -347,6 +347,38 @@ class PrimitivesTest(parameterized.TestCase):
         self.assertIsNone(error_of(backward, PADDED, np.array([1, 2, 0])))
         self.assertIsNotNone(error_of(backward, PADDED, np.array([1, 3, 0])))
 
+    @parameterized.named_parameters(
+        ("where", lambda scores, seen: jnp.where(seen, scores, -1e9)),
+        ("added_infinity", lambda scores, seen: scores + jnp.where(seen, 0, -np.inf)),
+        ("added_billion", lambda scores, seen: scores + jnp.where(seen, 0, -1e9)),
+    )
+    def test_attention_hides_a_padded_token(self, mask):
+        def loss(weights, tokens, seen):
+            x = jnp.asarray(PADDED + 1)[tokens] / 4
+            query, key, value = x @ weights
+            mixed = jax.nn.softmax(mask(query @ key.T, seen)) @ value
+            return (mixed.sum(1) * jnp.array([1, 1, 0])).sum()
+
+        step, causal = jax.jit(jax.value_and_grad(loss)), np.tri(3, dtype=bool)
+        weights = np.random.default_rng(0).normal(size=(3, 4, 4)).astype(np.float32) / 4
+        self.assertIsNone(error_of(step, weights, np.array([0, 1, 9]), causal))
+        self.assertIsNone(error_of(step, weights, np.array([0, 1, 9]), np.tile([True, True, False], (3, 1))))
+        self.assertIn("index 9", str(error_of(step, weights, np.array([0, 1, 9]), causal.T)))
+        self.assertIn("index 8", str(error_of(step, weights, np.array([0, 8, 9]), causal)))
+
+    def test_a_zero_does_not_hide_an_infinity_from_a_product(self):
+        product = jax.jit(lambda x: (jnp.eye(3) @ (1 / x[:, None]))[0])
+        self.assertIsNotNone(error_of(product, WITH_ZERO, divide="raise", nan="ignore"))
+
+    def test_strict_checks_allow_the_memory_that_a_kernel_overwrites(self):
+        self.assertIsNone(error_of(jax.jit(functools.partial(interpreted, double)), PADDED, all="raise", strict=True))
+
+    def test_reduce_of_an_explicitly_sharded_array(self):
+        total = jax.jit(lambda x: lax.reduce(x, 0.0, lambda a, b: a + jnp.tanh(1 / b), [1]))
+        with jax.set_mesh(jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))):
+            self.assertIsInstance(error_of(total, jax.device_put(PADDED, P("i"))), jaxact.DivideError)
+            self.assertIsNone(error_of(total, jax.device_put(PADDED + 1, P("i"))))
+
     def test_a_nan_stays_in_its_row_of_a_kernel_that_cannot_be_seen_into(self):
         @jax.jit
         def masked(x, kept):

@@ -43,6 +43,7 @@ ALONG_ROWS = {
     **{name: functools.partial(getattr(lax, name), axes=(1,)) for name in operations.REDUCTIONS},
     **{name: functools.partial(getattr(lax, name), axis=1) for name in operations.CUMULATIONS},
     "dot_general": lambda x: x @ np.zeros((x.shape[1], 2), x.dtype),
+    "dot_general to integers": lambda x: lax.dot(x, np.ones((x.shape[1], 2), x.dtype), preferred_element_type=np.int32),
     "max fused into a sum": lambda x: lax.reduce_sum(lax.max(x, np.zeros((), x.dtype)), [1]),
     "clamp fused into a sum": lambda x: lax.reduce_sum(lax.clamp(np.zeros((), x.dtype), x, np.ones((), x.dtype)), [1]),
 }
@@ -145,6 +146,31 @@ class TablesTest(parameterized.TestCase):
             self.assertIn("reduce_sum", results)
             kept = {name: np.isnan(y.reshape(len(y), -1)).any(1).all() for name, (_, y) in results.items()}
             self.assertEmpty([name for name in kept if not kept[name]], f"Rows of {length}")
+
+    @parameterized.parameters(30, 128)  # XLA has other kernels for large arrays.
+    def test_pooling_and_products_show_a_nan_unless_they_are_said_to_swallow_it(self, size):
+        groups = np.array([size // 2] * 2, np.int32)
+        functions = {
+            "max pool": lambda x: lax.reduce_window(x, -np.inf, lax.max, (2, 2), (2, 2), "VALID"),
+            "min pool": lambda x: lax.reduce_window(x, np.inf, lax.min, (2, 2), (2, 2), "VALID"),
+            "sum pool": lambda x: lax.reduce_window(x, 0.0, lax.add, (2, 2), (2, 2), "VALID"),
+            "ragged_dot": lambda x: lax.ragged_dot(x, np.zeros((2, size, 2), x.dtype), groups),
+            "scaled_dot": lambda x: lax.scaled_dot(x, np.zeros((size, 2), x.dtype)),
+            "convolution": lambda x: lax.conv(x[None], np.zeros((1, size, 2), x.dtype), (1,), "VALID"),
+        }
+        ones = np.ones((size, size), np.float32)
+        graphs = {name: walk.flatten(jax.make_jaxpr(function)(ones)) for name, function in functions.items()}
+        claimed = [
+            name
+            for name, graph in graphs.items()
+            if not any(operations.swallows_nan(op) for op in graph.ops if any(map(operations.can_be_nan, op.inputs)))
+        ]
+        self.assertContainsSubset(["sum pool", "ragged_dot", "scaled_dot"], claimed)
+        run = jax.jit(lambda x: {name: jnp.isnan(functions[name](x)).any() for name in claimed})
+        for position in (0, 1, size, size * size - 1):
+            x = ones.copy()
+            x.flat[position] = np.nan
+            self.assertEmpty([name for name, shows in run(x).items() if not shows])
 
     def test_moves_keep_nans(self):
         self.assertContainsSubset(operations.REARRANGEMENTS, MOVES)

@@ -47,8 +47,11 @@ def interpreted_kernel(eqn: JaxprEqn) -> Callable[..., Any] | None:
     return functools.partial(interpreter.pallas_call_hlo_interpret, **params | {"debug": False})
 
 
-def traced_in_place_of(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn], function: Callable[..., Any]) -> Jaxpr:
-    """A function of an equation's operands, traced with the mesh, the named axes and the metadata that it had."""
+def traced_in_place_of(
+    eqn: JaxprEqn, enclosing: Sequence[JaxprEqn], function: Callable[..., Any], *, is_typed: bool
+) -> Jaxpr:
+    """A function of an equation's operands, traced with its named axes, and if `is_typed` its mesh and shardings."""
+    avals: list[Any] = [atom.aval for atom in eqn.invars]
     meshes = [(e.params["mesh"], e.params["newly_manual_axes"]) for e in enclosing if e.primitive.name == "shard_map"]
     named_axes = [(axis, mesh.shape[axis]) for mesh, axes in meshes for axis in axes]
     with contextlib.ExitStack() as stack:
@@ -56,9 +59,9 @@ def traced_in_place_of(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn], function: C
         stack.enter_context(jax.no_tracing(False))
         stack.enter_context(jax.numpy_dtype_promotion("standard"))
         stack.enter_context(jax.numpy_rank_promotion("allow"))
-        stack.enter_context(eqn.ctx.manager)
+        stack.enter_context(eqn.ctx.manager if is_typed else jax_internals.untyped_tracing())
         stack.enter_context(jax_internals.core.extend_axis_env_nd(named_axes))
-        return jax.make_jaxpr(function)(*(atom.aval for atom in eqn.invars))
+        return jax.make_jaxpr(function)(*(a if is_typed else jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))
 
 
 def is_indexing_file(filename: str) -> bool:

@@ -31,6 +31,8 @@ _PLAIN_CALLS = {
     "remat_opt": "fwd_jaxpr",
 }
 _NESTED_CALLS = {"compute_on", "jit", "remat2", "shard_map", "xla_metadata_call"}
+# Every operation that the walk enters.
+CALLS = frozenset([*_PLAIN_CALLS, *_NESTED_CALLS, "cond", "custom_linear_solve", "scan", "while"])
 
 # Stands for the equation in its parameter `real`, and takes that one's operands and then the results of its model.
 MODELLED = Primitive("jaxact_modelled")

@@ -1,5 +1,6 @@
 """Spells out the operations that hold a computation of their own, so that the checks see inside them."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -29,16 +30,21 @@ mlir.register_lowering(uninitialized_p, lambda context, *, aval: [mlir.ir_consta
 def expansion_of(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn]) -> Expansion | None:
     """None for an operation that is followed by a rule, or not at all."""
     finder = FINDERS.get(eqn.primitive.name)
-    if finder is None or (function := finder(eqn)) is None:
-        return None
-    try:
-        jaxpr = definitions.traced_in_place_of(eqn, enclosing, function)
-    except Exception:  # It stays opaque, and if JAX cannot lower it either, JAX says why.
+    function = finder and finder(eqn)
+    if function is None or (jaxpr := _traced(eqn, enclosing, function)) is None:
         return None
     if eqn.primitive.name == "pallas_call":
         return Expansion(_with_uninitialized_memory(jaxpr), is_model=False)
     has_effects = any(not isinstance(effect, jax_internals.AxisEffect) for effect in jaxpr.effects)
     return None if has_effects else Expansion(jaxpr, is_model=True)  # They would happen twice.
+
+
+def _traced(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn], function: Callable[..., Any]) -> Jaxpr | None:
+    """Explicit sharding has no rule for some models. What cannot be traced at all stays opaque, for JAX to lower."""
+    for is_typed in (True, False):
+        with contextlib.suppress(Exception):
+            return definitions.traced_in_place_of(eqn, enclosing, function, is_typed=is_typed)
+    return None
 
 
 def _with_uninitialized_memory(interpreter: Jaxpr) -> Jaxpr:

@@ -33,7 +33,7 @@ UNINITIALIZED = "uninitialized memory"  # Gives the NaN that stands for it in an
 IDENTITIES = _names(f"""
     {BOUNDARY} consume copy device_put layout_constraint name optimization_barrier preduced pvary random_clone
     reduced_vary_cast reduced_vary_cast_p relayout reshard sharding_constraint stage stop_gradient vary_unreduced_cast
-    vary_unreduced_cast_p xla_metadata_value""")
+    vary_unreduced_cast_p with_memory_space_constraint xla_metadata_value""")
 # Every element of every operand stands somewhere in the outputs...
 REARRANGEMENTS = _names("broadcast_in_dim concatenate reshape rev split squeeze stack tile transpose unstack")
 # ...or some may be left out.
