@@ -17,6 +17,7 @@ py_library(
     "explaining_test",
     "overflow_test",
     "placement_test",
+    "primitives_test",
     "running_ahead_test",
     "scopes_test",
     "verdicts_test",

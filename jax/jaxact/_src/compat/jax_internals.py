@@ -149,7 +149,7 @@ def record_own_tracebacks() -> None:
         ad.fancy_transposes[ad.custom_lin_p] = afresh(ad.fancy_transposes[ad.custom_lin_p])
     pjit._trace_for_jit = afresh(pjit._trace_for_jit)
     memoize = partial_eval._memoize  # Of the rules of a `custom_jvp`, which are traced when they are first needed.
-    partial_eval._memoize = lambda rule: memoize(afresh(rule))  # type: ignore[assignment]
+    partial_eval._memoize = lambda rule: memoize(afresh(rule))
 
 
 def allow_everywhere(effect_type: type) -> None:

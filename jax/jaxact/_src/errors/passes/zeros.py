@@ -47,7 +47,8 @@ class Zeros:
         if op and (pairs := axes.moved_axes(op)) is not None:
             return self._through(op.inputs[0], pairs, atom, kept, depth)
         if op and depth and not is_whole and (rule := _RULES.get(op.name)):
-            return rule(self, op, kept, depth - 1)
+            found = rule(self, op, kept, depth - 1)  # It may be that of a scalar operand.
+            return found and widened(self._builder, found, atom, axes_of(found))
         is_float = jnp.issubdtype(type_of(atom).dtype, jnp.inexact)
         # Reading an activation or a weight would cost a pass, for zeros that it does not have.
         is_hopeless = is_float and (not kept or (op is not None and op.name in operations.ELEMENTWISE))
