@@ -25,6 +25,7 @@ SAFE_IN_SOME = ("hypot", "lstsq", "ndtri", "soft_sign")  # Versions of JAX.
 IS_0_11 = jax.__version_info__ < (0, 12)
 MISSED_ON_0_11 = ("logsumexp", "nanstd")
 NEWER = ("erfcinv", "ndtri_exp")
+QUICKLY = {"xla_backend_optimization_level": 0}
 
 INF = np.inf
 SINGULAR = [[1.0, 1.0], [1.0, 1.0]]
@@ -322,7 +323,7 @@ class SingularPointsTest(parameterized.TestCase):
 
         mend = case.mend.apply
         mended = program(mend if case.mend.instead else lambda x: case.function(mend(x)), case.order)
-        self.assertTrue(is_finite(jax.jit(mended)(operand)))
+        self.assertTrue(is_finite(jax.jit(mended, compiler_options=QUICKLY)(operand)))
 
     def test_every_row_has_a_case(self):
         for table, in_gradient in ((singularities.VALUES, False), (singularities.GRADIENTS, True)):

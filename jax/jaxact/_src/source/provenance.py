@@ -103,7 +103,8 @@ def _inside_jax(stack: Iterable[Frame]) -> Iterator[Frame]:
 
 
 def _name_written(op: Op) -> str | None:
-    for traceback in filter(None, (eqn.source_info.traceback for eqn in (op.eqn, *reversed(op.enclosing)))):
+    tracebacks: list[Any] = [eqn.source_info.traceback for eqn in (op.eqn, *reversed(op.enclosing))]
+    for traceback in (traceback for traceback in tracebacks if traceback is not None):
         for code, offset in zip(*traceback.raw_frames()):
             if owner_of(code.co_filename) > Owner.JAX:
                 name = _callees(code).get(_span_at(code, offset))
