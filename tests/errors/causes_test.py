@@ -401,6 +401,34 @@ class LayersTest(parameterized.TestCase):
         error = report_of(jax.jit(jax.value_and_grad(model)), jnp.full(2, 0.25))
         self.assertIn("layer:    block_1/norm\n", str(error))
 
+    def test_the_scope_is_named_in_eager_code(self):
+        def model(x):
+            with jax.named_scope("block"), jax.named_scope("norm"):
+                return jnp.sqrt(x * x - 1)
+
+        for function, x in ((model, 0.0), (jax.grad(model), 1.0)):
+            self.assertEqual(report_of(function, jnp.float32(x)).origin.scope, ("block", "norm"))
+
+    def test_nnx_parameters_have_their_owners_names(self):
+        try:
+            from flax import nnx
+        except (AttributeError, ImportError):
+            self.skipTest("NNX does not import on this version of JAX.")
+
+        class Model(nnx.Module):
+            def __init__(self):
+                self.blocks = nnx.List([nnx.Dict(down=nnx.Linear(2, 2, rngs=nnx.Rngs(i))) for i in range(3)])
+
+        def apply(model, x):
+            return sum(block.down(x) for block in model.blocks)
+
+        model = Model()
+        model.blocks[2].down.kernel[...] = jnp.full((2, 2), jnp.nan)
+        for jit in (nnx.jit, jax.jit):
+            origin = report_of(jit(apply), model, jnp.ones(2)).origin
+            self.assertEqual(origin.nan_source.argument, "argument model.blocks[2].down.kernel")
+            self.assertIn(origin.effect.name, ("", "result"))
+
     @parameterized.named_parameters(
         ("both_mapped", jax.vmap(lambda x, i: x[i]), 0, 3),
         ("array_mapped", lambda x, i: jax.vmap(lambda x: x[i])(x), 0, 3),

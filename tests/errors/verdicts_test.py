@@ -34,7 +34,7 @@ def nan_in_the_output(x):
     return jnp.log(x) + 1  # FAULT: nan
 
 
-@case(SIGNED, says=["acos(4)"])
+@case(SIGNED, says=["arccos(4)"])
 def discarded_nan_is_not_the_origin(x):
     logs = jnp.where(x > 0, jnp.log(x), 0)
     return logs + jnp.arccos(x)  # FAULT: nan

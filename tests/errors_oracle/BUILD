@@ -52,6 +52,7 @@ py_library(
     name = name,
     deps = [":extremes"],
 ) for name in [
+    "census_test",
     "operations_test",
     "ranges_test",
 ]]

@@ -30,14 +30,20 @@ EXPONENTIALS = _names("accurate_exp accurate_exp2 accurate_expm1 cosh exp exp2 e
 _ARITHMETIC = _names("""
     add add_any convert_element_type cumprod cumsum dot_general integer_pow mul reduce_prod reduce_sum square sub""")
 _FLOAT_MAKERS = EXPONENTIALS | _ARITHMETIC | operations.SUMS_OVER_DEVICES
-_FLOAT_MAKERS |= _names("conv_general_dilated div pow reduce_window_sum scatter-add scatter-mul scatter-sub")
+_FLOAT_MAKERS |= _names("conv_general_dilated div pow ragged_dot_general reduce_window_sum scaled_dot")
+_FLOAT_MAKERS |= _names("scatter-add scatter-mul scatter-sub")
 _INTEGER_MAKERS = _ARITHMETIC | _names("abs neg")
 # An integer that these take was meant to wrap.
 HASHING = _names("and bitcast_convert_type or rem shift_left shift_right_arithmetic shift_right_logical xor")
 # An infinite operand leaves an infinity or a NaN in the result...
 _KEEPING = _names("abs add add_any cbrt cumsum dot_general log log1p mul neg reduce_sum sqrt square sub")
 # ...or may.
-_PASSING = _KEEPING | _FLOAT_MAKERS | _names("clamp cummax cummin max min reduce_max reduce_min sort top_k")
+_PASSING = (
+    _KEEPING
+    | _FLOAT_MAKERS
+    | {operations.MODELLED}
+    | _names("clamp cummax cummin max min reduce_max reduce_min sort top_k")
+)
 _POLES = _names("accurate_log accurate_log1p atanh div erf_inv lgamma log log1p log2 pow rsqrt")
 
 

@@ -57,6 +57,7 @@ class _Inquiry:
         origin = describe.origin_of(self.analysis, self.event, self.record.stack)
         facts: dict[str, Any] = {"backward": origin.backward or "transpose" in self.record.transformations}
         facts["differentiated"] = origin.differentiated or "jvp" in self.record.transformations
+        facts["scope"] = self.record.scope + origin.scope
         if not self.function.is_operation:
             facts |= {"function": self.function.name, "call": self.record.number}
             facts["recent"] = magnitudes.histories(self.record)
@@ -167,7 +168,8 @@ class _Inquiry:
         return Source(argument="an operand")
 
     def _source(self, op: Op) -> Source:
-        return describe.source_of(self.analysis, op, self.record.stack)
+        source = describe.source_of(self.analysis, op, self.record.stack)
+        return dataclasses.replace(source, scope=self.record.scope + source.scope)
 
     def _operand_source(self, element: tuple[int, ...]) -> Source | None:
         """Where the operand at fault was computed, if not on the same line."""
@@ -271,7 +273,12 @@ def _at_the_pole(origin: Origin) -> Origin:
     if not (source.has_pole or ((cause := cause_of(origin)) and cause.owns_infinity)):
         return origin
     return dataclasses.replace(
-        origin, location=source.location, scope=source.scope, library=None, callers=(), surfaced_at=origin.location
+        origin,
+        location=source.location,
+        scope=source.scope or origin.scope,
+        library=None,
+        callers=(),
+        surfaced_at=origin.location,
     )
 
 

@@ -58,6 +58,7 @@ class Record:
     # The call's own flag was clear, so it saved nothing: its results stand in for the arguments that it overwrote.
     has_stand_ins: bool = False
     may_have_overflowed: bool = False
+    scope: tuple[str, ...] = ()  # The `jax.named_scope`s around the call.
     # By the position of a scalar output: its values in the last few calls, oldest first.
     recent: Mapping[int, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 

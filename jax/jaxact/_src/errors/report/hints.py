@@ -108,7 +108,9 @@ _LIKELY: _Hints = [
         "the matrix is not positive definite: symmetrize it, and add a little to its diagonal",
     ),
     (
-        lambda origin: origin.operation.startswith(("gather", "scatter")) and _is_the_users_index(origin),
+        lambda origin: (
+            origin.kind == "oob" and origin.operation.startswith(("gather", "scatter")) and _is_the_users_index(origin)
+        ),
         "if this is meant, say so with mode='clip', 'fill' or 'drop'",
     ),
 ]

@@ -193,7 +193,8 @@ class Call:
             {position: names[key] for position, key in enumerate(self.ids or ()) if key in names},
             has_stand_ins,
             self.may_have_overflowed or (program.can_overflow and self._hides_overflows()),
-            self._recent(),
+            recent=self._recent(),
+            scope=provenance.scopes([self.context.name_stack]),
         )
         afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.fate)
         return record

@@ -13,6 +13,7 @@ from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.explain import explain
 from jaxact._src.errors.diagnose.findings import Finding
+from jaxact._src.errors.diagnose.parameters import with_parameter_names
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.exceptions import JaxValueError, error_for
 from jaxact._src.errors.report.origin import Origin
@@ -52,6 +53,9 @@ def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
             continue
         if origin.effect and origin.effect.reached == "host" and not getattr(settings.current(), origin.kind, True):
             continue
+        if afterword.python:
+            function, tree, leaves = afterword.python
+            origin = with_parameter_names(origin, function, *tree.unflatten(leaves))
         python = afterword.python if record.can_replay else None
         ambient = record.function.analysis.ambient
         error = error_for(origin, python and functools.partial(_run_again, python, ambient, origin))
