@@ -23,7 +23,6 @@ from tests.errors.support import error_of
 SLOW = re.compile("beta|(beta|gamma)incc?inv|exp[1in]|gamma|hyp1f1|[ky]n|poch|sici")
 SAFE_IN_SOME = ("hypot", "lstsq", "ndtri", "soft_sign")  # Versions of JAX.
 IS_0_11 = jax.__version_info__ < (0, 12)
-MISSED_ON_0_11 = ("logsumexp", "nanstd")
 NEWER = ("erfcinv", "ndtri_exp")
 QUICKLY = {"xla_backend_optimization_level": 0}
 
@@ -306,8 +305,6 @@ class SingularPointsTest(parameterized.TestCase):
         error = report_of(jax.jit(faulty), operand)
         if error is None and case.name in SAFE_IN_SOME and is_finite(jax.jit(faulty)(operand)):
             self.skipTest("This version of JAX gives a finite result.")
-        if error is None and IS_0_11 and case.name in MISSED_ON_0_11:
-            self.skipTest("The checks take this NaN for one that is meant.")
         self.assertIsNotNone(error)
         cause = causes.cause_of(error.origin)
         self.assertIsNotNone(cause, error)

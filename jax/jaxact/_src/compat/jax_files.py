@@ -25,7 +25,14 @@ _OPERATORS = (
     *(f"_src/numpy/{name}.py" for name in ("array_methods", "indexing", "ufunc_api", "ufuncs", "vectorize")),
     "_src/ops/scatter.py",
 )
-_FORMULAS = ("_src/numpy/linalg.py", "_src/random/", "_src/scipy/linalg", "_src/scipy/special", "_src/scipy/stats/")
+_FORMULAS = (
+    "_src/numpy/linalg.py",
+    "_src/ops/special.py",
+    "_src/random/",
+    "_src/scipy/linalg",
+    "_src/scipy/special",
+    "_src/scipy/stats/",
+)
 _NAN_AWARE = ("nan", "fmax", "fmin", "isnan", "_isnan", "isinf")
 
 _INDEXING_FILES = ("array_methods.py", "indexing.py", "scatter.py", "slicing.py", "traceback_util.py")

@@ -95,5 +95,6 @@ class Analysis:
             return found.updated(strict=False)
         callees = (eqn.params["jaxpr"].debug_info for eqn in op.enclosing if eqn.primitive.name == "jit")
         if found.nan and Provenance.NAN_AWARE in (self._function, *map(provenance.function_provenance, callees)):
-            return found.updated(nan=False)
+            # Such a function deals with the NaNs in its values, and not with those in its gradient.
+            return found if "transpose" in provenance.transformations_of(op) else found.updated(nan=False)
         return found

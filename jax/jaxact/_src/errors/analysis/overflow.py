@@ -165,11 +165,14 @@ class Overflows:
             return ()
         while (maker := self._graph.producer(atom)) and (source := self._same_infinities(maker)):
             atom = source
-        return () if maker and maker.name in EXPONENTIALS else variables([atom])
+        bounds = self._analysis.ranges[atom]
+        return () if (maker and maker.name in EXPONENTIALS) or math.isfinite(bounds.high - bounds.low) else variables([atom])
 
     def _same_infinities(self, op: Op) -> Atom | None:
         """The one operand that is infinite wherever the result is."""
         unbounded = [atom for atom in op.inputs if is_float(atom) and not self._analysis.ranges[atom].finite]
+        if op.name == "div" and isinstance(op.inputs[1], Literal) and np.all(np.abs(op.inputs[1].val) >= 1):
+            return op.inputs[0]
         spreads = op.name in ("abs", "add", "broadcast_in_dim", "neg", "pvary", "reshape", "sqrt", "sub")
         return unbounded[0] if spreads and len(unbounded) == 1 else None
 

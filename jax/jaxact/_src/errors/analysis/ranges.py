@@ -136,7 +136,7 @@ class Ranges:
         if name == "integer_pow":
             return _power(operands[0], op.params["y"])
         if name == "reduce_sum" and self._sums_a_softmax(op):
-            return Range(0.5, math.inf, nan=True)
+            return Range(0.5, 2 * math.prod(type_of(op.inputs[0]).shape[axis] for axis in op.params["axes"]), nan=True)
         if name == "reduce_sum":
             count = math.prod(type_of(op.inputs[0]).shape[axis] for axis in op.params["axes"])
             # Each addition rounds, so a sum of floats is only sure to be as far from zero as one term.

@@ -162,7 +162,7 @@ def _name(op: Op, is_hazard: bool, stack: Sequence[Frame]) -> str:
     if op.name == operations.REPORT:
         return "set_error_if"
     if op.name == operations.MODELLED:
-        return str(op.params["real"])
+        return str(op.params["real"].primitive.name)
     return "one_hot" if is_hazard and op.name == "eq" else op.name.removeprefix("accurate_")
 
 

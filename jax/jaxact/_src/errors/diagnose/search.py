@@ -42,7 +42,8 @@ def search(record: Record) -> Outcome:
     """An overflow is looked for only if there is nothing worse."""
     came_in = [spoilt.top < codes.FAULT for spoilt in record.inherited.values() if spoilt.is_fault]
     follows_overflows = record.may_have_overflowed or any(came_in)
-    if record.function.analysis.final and follows_overflows and (record.flagged or not all(came_in)):
+    is_apart = _saw_nan(record) or len(record.ops) > LONG_PROGRAM
+    if record.function.analysis.final and follows_overflows and is_apart and (record.flagged or not all(came_in)):
         outcome = _search(Replay(record, _whole_extent(record)))
         if outcome.summary.worst >= codes.FAULT:
             return outcome

@@ -34,6 +34,9 @@ class Locate(Screen, ClockedPass):
             self.builder.memo[key] = ClockedPass.code_now(self, op, EventKind.HAZARD)
         super().leaf(op)
 
+    def flag_for(self, op: Op | None, kind: EventKind) -> int:
+        return codes.FAULT
+
     def code_now(self, op: Op | None, kind: EventKind) -> Atom:
         """One code serves for every test, so that XLA compiles those that are alike only once, and folds none."""
         return self.builder.barrier(codes.constant(codes.FAULT))

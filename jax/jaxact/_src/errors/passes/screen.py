@@ -2,10 +2,12 @@
 
 import dataclasses
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal, Var
@@ -28,7 +30,7 @@ from jaxact._src.source import provenance
 
 FLAG = "flag"
 SAW_INFINITY = 1  # The flag of an eager operation whose result is merely infinite.
-SAW_OVERFLOW = 2
+SAW_OVERFLOW = codes.FAULT_TOP + 1  # It outranks a hazard, whose replay would not look for it.
 
 _SAW_NAN = codes.TICKS  # Added to the code of a test for NaN, so that a flag says whether any of those failed.
 _CLEAR = codes.constant(0)
@@ -66,7 +68,9 @@ def flag_for(op: Op | None, kind: EventKind) -> int:
 
 def flagged_event(flag: int, op_count: int) -> Event | None:
     """The first operation at which a test for NaN failed, or else at which any test did."""
-    return Event.of(flag - _SAW_NAN * (flag > codes.FAULT_TOP), op_count) if flag >= codes.FAULT else None
+    if flag < codes.FAULT or flag == SAW_OVERFLOW:
+        return None
+    return Event.of(flag - _SAW_NAN * (flag > codes.FAULT_TOP), op_count)
 
 
 class Screen(FaultFollowing):
@@ -119,7 +123,7 @@ class Screen(FaultFollowing):
         return FLAG
 
     def code_now(self, op: Op | None, kind: EventKind) -> Atom:
-        return codes.constant(flag_for(op, kind))
+        return codes.constant(self.flag_for(op, kind))
 
     def sink(self, op: Op, entry: Atom) -> None:
         self._add(op, self.builder.emit(code_ops.faults, entry))
@@ -226,20 +230,29 @@ class Screen(FaultFollowing):
             if var in self.placement.results or var in self.overflow_tests.results:
                 self.test_result(var, op)
             if var in self.overflow_tests.values:
-                self._add(op, self.builder.emit(_if_infinite, self._own_copy(var), codes.constant(SAW_OVERFLOW)))
+                value = var if op is None or op.name in operations.REDUCTIONS else self._own_copy(var)
+                self._add(op, self.builder.emit(_if_infinite, value, codes.constant(SAW_OVERFLOW)))
 
     def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
         """A result that `is_written` is read back for the test. XLA would otherwise compute it a second time."""
-        value = self.builder.emit(lax.optimization_barrier, var) if is_written else var
-        if is_written and operations.size_of(var) >= _SUMMED and type_of(var).dtype == np.float32:
-            value = self.builder.emit(_total_magnitude, value)
         trace, if_infinite = self.if_infinite(var, op)
         named = op
-        if op and var in self._outputs:  # XLA compiles one kernel for all the tests that are alike, codes too.
+        if op and var in self._outputs:  # Outputs that are alike share a code, and so a test.
             named = self._first_alike.setdefault((var.aval, op.name, provenance.expression_of(op)), op)
-        if_nan = self.code_now(named, EventKind.NAN) if var in self.placement.results else _CLEAR
-        stamped = self.builder.emit(_test_result, value, if_nan, codes.constant(if_infinite) if if_infinite else None)
+        if_nan = self.flag_for(named, EventKind.NAN) if var in self.placement.results else 0
+        is_large = operations.size_of(var) >= _SUMMED
+        if is_written and not is_large and trace is Trace.NAN:
+            key = self.register_for(op), var.aval, if_nan, if_infinite
+            self.builder.memo.setdefault(_test_results, {}).setdefault(key, []).append(var)
+            return
+        value = self.builder.barrier(var) if is_written else var
+        if is_written and is_large and type_of(var).dtype == np.float32:
+            value = self.builder.emit(_total_magnitude, value)
+        stamped = self.builder.emit(_test_result, value, if_nan=if_nan, if_infinite=if_infinite)
         self._add(op, stamped, keep=is_written, trace=trace)
+
+    def flag_for(self, op: Op | None, kind: EventKind) -> int:
+        return flag_for(op, kind)
 
     def if_infinite(self, result: Var, op: Op | None) -> tuple[Trace, int]:
         """The trace and the flag of an infinity in a result."""
@@ -282,6 +295,12 @@ class Screen(FaultFollowing):
         self._unreduced[-1].setdefault((self.register_for(op), type_of(stamped).shape), []).append(stamped)
 
     def reduce_tests(self) -> None:
+        for (register, _, if_nan, if_infinite), alike in self.builder.memo.pop(_test_results, {}).items():
+            for part in itertools.batched(alike, _MOST_IN_A_KERNEL):
+                stamped = self.builder.emit(_test_results, *part, if_nan=if_nan, if_infinite=if_infinite)
+                if len(part) == _MOST_IN_A_KERNEL:
+                    stamped = self.builder.emit(code_ops.largest, stamped)
+                self._unreduced[-1].setdefault((register, type_of(stamped).shape), []).append(stamped)
         scalars: dict[Hashable, list[Atom]] = {}
         for (register, _), group in self._unreduced[-1].items():
             scalars.setdefault(register, []).extend(
@@ -312,8 +331,17 @@ def _if_infinite(x: Array, code: Array) -> Array:
     return code_ops.where(lax.eq(lax.abs(x), lax.full((), np.inf, x.dtype)), code)
 
 
-def _test_result(x: Array, if_nan: Array, if_infinite: Array | None) -> Array:
-    stamped = code_ops.where_nan(x, if_nan)
-    if if_infinite is None:
+def _test_result(x: Array, *, if_nan: int, if_infinite: int) -> Array:
+    stamped = code_ops.where_nan(x, jnp.uint32(if_nan))
+    if not if_infinite:
         return stamped
-    return lax.select(code_ops.is_nan(x), stamped, code_ops.where_not_finite(x, if_infinite))
+    return lax.select(code_ops.is_nan(x), stamped, code_ops.where_not_finite(x, jnp.uint32(if_infinite)))
+
+
+def _test_results(*alike: Array, if_nan: int, if_infinite: int) -> Array:
+    """One test for all, on the sum of their magnitudes. If only that overflows, it costs a replay."""
+    first, *others = lax.optimization_barrier(alike)
+    if others and jnp.issubdtype(first.dtype, jnp.floating):
+        wide = np.float64 if first.dtype == np.float64 else np.float32
+        first, others = functools.reduce(lax.add, (lax.abs(x.astype(wide)) for x in (first, *others))), []
+    return functools.reduce(lax.max, (_test_result(x, if_nan=if_nan, if_infinite=if_infinite) for x in (first, *others)))

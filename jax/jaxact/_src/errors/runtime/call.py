@@ -200,8 +200,14 @@ class Call:
         return record
 
     def _hides_overflows(self) -> bool:
-        """A flag shows only the worst that was seen. One eager operation that makes a NaN is not looked at twice."""
-        return self.flag >= codes.FAULT and (self.flag <= codes.FAULT_TOP or not self.program.function.is_operation)
+        """A NaN outranks them in the flag, and an infinite quotient may be one."""
+        function = self.program.function
+        if (event := screen.flagged_event(self.flag, len(function.analysis.graph.ops))) is None:
+            return False
+        if event.kind is codes.EventKind.NAN:  # One eager operation that makes a NaN is not looked at twice.
+            return not function.is_operation
+        hazard = function.analysis.hazards.get(function.analysis.graph.ops[event.op_index])
+        return hazard is not None and hazard.category == "divide"
 
     def _arguments(self, replacements: Mapping[int, Any] | None) -> list[Any] | None:
         if replacements is None:

@@ -21,7 +21,7 @@ from jaxact._src.errors.runtime.state import ThreadState, local, states
 from jaxact._src.source.frames import frames_of
 
 _MOST_PENDING = 32  # As many calls as JAX itself lets run ahead.
-_MOST_PENDING_BYTES = 1 << 25  # Of their arguments, beyond those of the latest call of each jitted function.
+_MOST_PENDING_BYTES = 1 << 24  # Of their arguments, beyond those of the latest call of each jitted function.
 _WORTH_RELEASING = 1 << 20  # Bytes.
 _RELEASE_SECONDS, _IDLE_ROUNDS = 0.02, 50
 _WAITS_BEFORE_RENEWING = 8
