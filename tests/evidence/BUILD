@@ -6,14 +6,18 @@ py_library(
     srcs = [
         "gpt2.py",
         "sampling.py",
+        "sources.py",
     ],
     deps = ["//jax:jaxact"],
 )
 
 jax_test(
-    name = "optax_test",
+    name = "libraries_test",
     timeout = "eternal",
-    tags = ["manual"],
+    tags = [
+        "manual",
+        "requires-network",
+    ],
     deps = [":support"],
 )
 

@@ -1,3 +1,4 @@
+load("@pypi//:defs.bzl", "JAX_ENVIRONMENTS")
 load("//tools:jax_test.bzl", "jax_test")
 
 jax_test(
@@ -14,8 +15,19 @@ jax_test(
     deps = ["//tests/errors:support"],
 )
 
-[jax_test(
-    name = name,
+jax_test(
+    name = "research_test",
+    timeout = "long",
+    data = ["fork_server.py"] + glob(["research/*.py"]),
+    jax_versions = JAX_ENVIRONMENTS.keys()[:1],  # The newest.
+    deps = [
+        "//jax:jaxact",
+        "//tests/errors:support",
+    ],
+)
+
+jax_test(
+    name = "notebook_test",
     timeout = "long",
     data = glob(["research/*.py"]),
     tags = ["manual"],
@@ -23,7 +35,4 @@ jax_test(
         "//jax:jaxact",
         "//tests/errors:support",
     ],
-) for name in [
-    "notebook_test",
-    "research_test",
-]]
+)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,16 +21,25 @@ OPTIONAL_PACKAGES = {"blackjax_nuts": "blackjax", "numpyro_regression": "numpyro
 TOLERANCES = {"conjugate_gradients": 1e-5}
 
 
-def python(*args):
-    return subprocess.run([sys.executable, *args], capture_output=True, text=True)
-
-
 class ResearchTest(parameterized.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        command = [sys.executable, Path(__file__).with_name("fork_server.py")]
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        cls.server = cls.enterClassContext(server)
+
+    def python(self, *args):
+        outputs = self.create_tempfile(), self.create_tempfile()
+        print(json.dumps([args, *outputs], default=os.fspath), file=self.server.stdin, flush=True)
+        status = int(self.server.stdout.readline())
+        return subprocess.CompletedProcess(args, status, *(output.read_text() for output in outputs))
+
     @parameterized.named_parameters((path.stem, path) for path in PROGRAMS)
     def test_program(self, path):
         if (package := OPTIONAL_PACKAGES.get(path.stem)) and not importlib.util.find_spec(package):
             self.skipTest(f"{package} is not installed.")
-        plain, checked = python(path), python("-m", "jaxact", path)
+        plain, checked = self.python(path), self.python("-m", "jaxact", path)
         self.assertEqual(plain.returncode, 0, plain.stderr)
         self.assertNotEmpty(plain.stdout)
         self.assertNotIn("nan", plain.stdout)
@@ -41,7 +51,7 @@ class ResearchTest(parameterized.TestCase):
             self.assertEqual(checked.stdout, plain.stdout)
 
         report = Path(self.create_tempfile().full_path)
-        faulty = python("-m", "jaxact", "--json", report, path, "--fault")
+        faulty = self.python("-m", "jaxact", "--json", report, path, "--fault")
         self.assertEqual(faulty.returncode, 1, faulty.stderr)
         origin = json.loads(report.read_text())
         self.assertIsNotNone(origin["error"], faulty.stderr)
