@@ -27,12 +27,24 @@ LIBRARIES = [
     Library("lineax", "0.1.1", "0.12.2", "tests", sdist_has_tests=False),
     Library("blackjax", "1.7.1", "0.12.2", "tests", left_out=("test_multidevice", "test_progress_bar.py")),
     Library("numpyro", "0.22.0", "0.12.2", "test", left_out=("test_examples.py", "test_example_utils.py")),
-    Library("flax", "0.12.12", "0.11.2", "tests", left_out=("checkpoints_test.py", "io_test.py", "tensorboard_test.py")),
+    Library(
+        "flax", "0.12.12", "0.11.2", "tests", left_out=("checkpoints_test.py", "io_test.py", "tensorboard_test.py")
+    ),
     Library("optax", "0.2.9", "0.12.2", "optax"),
 ]
 
 # What the libraries and their tests import, beyond this project's own environment.
-REQUIREMENTS = ["beartype==0.23.1", "chex==0.1.92", "cloudpickle==3.1.3", "multipledispatch==1.0.0", "toolz==1.2.0"]
+REQUIREMENTS = [
+    "beartype==0.23.1",
+    "chex==0.1.92",
+    "cloudpickle==3.1.3",
+    "joblib==1.6.0",
+    "multipledispatch==1.0.0",
+    "narwhals==2.31.0",
+    "scikit-learn==1.10.0",
+    "threadpoolctl==3.8.0",
+    "toolz==1.2.0",
+]
 
 
 def fetch(library: Library, cache: Path, checkouts: str | None) -> Path:
