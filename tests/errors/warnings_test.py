@@ -125,6 +125,27 @@ class WarningsTest(parameterized.TestCase):
             error_of(run, wrap(lambda state, diagnostic: state + diagnostic)).origin.line, marked_fault(cost)[0]
         )
 
+    def test_a_nan_that_is_tested_and_applied_anyway(self):
+        @jax.jit
+        def step(w, scale):
+            gradient = jax.grad(lambda w: jnp.sqrt(w * w).sum())(w)
+            return w - gradient, jnp.where(jnp.isfinite(gradient).all(), scale, scale / 2)
+
+        self.assertIsInstance(error_of(lambda: step(*step(jnp.zeros(3), 8.0))), jaxact.NaNError)
+
+    def test_a_line_search_that_leaves_the_domain(self):
+        search, w = optax.scale_by_zoom_linesearch(30), jnp.asarray(3.0)
+
+        def objective(w):
+            return w - jnp.log(w)
+
+        @jax.jit
+        def step(w):
+            return search.update(-7.3, search.init(w), w, value=objective(w), grad=1 - 1 / w, value_fn=objective)[0]
+
+        self.assertIsNone(error_of(step, w))
+        self.assertWarnedOnce("rejected")
+
     @parameterized.product(
         wrap=[jax.jit, eager],
         function=[

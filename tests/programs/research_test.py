@@ -16,9 +16,8 @@ PROGRAMS = sorted((Path(__file__).parent / "research").glob("*.py"))
 
 OPTIONAL_PACKAGES = {"blackjax_nuts": "blackjax", "numpyro_regression": "numpyro"}
 
-# XLA compiles a small loop as one function, where a test can change which multiplications are fused with additions.
-# All the other programs print exactly the same.
-TOLERANCES = {"conjugate_gradients": 1e-5}
+# A test can change which multiplications XLA fuses with additions. All the other programs print exactly the same.
+DIFFER_IN_THE_LAST_BITS = {"conjugate_gradients", "graph_attention", "molecular_dynamics"}
 
 
 class ResearchTest(parameterized.TestCase):
@@ -44,9 +43,9 @@ class ResearchTest(parameterized.TestCase):
         self.assertNotEmpty(plain.stdout)
         self.assertNotIn("nan", plain.stdout)
         self.assertEqual(checked.returncode, 0, checked.stderr)
-        if path.stem in TOLERANCES:
+        if path.stem in DIFFER_IN_THE_LAST_BITS:
             estimates = (np.array(run.stdout.split(), float) for run in (checked, plain))
-            np.testing.assert_allclose(*estimates, atol=TOLERANCES[path.stem])
+            np.testing.assert_allclose(*estimates, rtol=1e-6, atol=1e-5)
         else:
             self.assertEqual(checked.stdout, plain.stdout)
 

@@ -166,7 +166,8 @@ class Overflows:
         while (maker := self._graph.producer(atom)) and (source := self._same_infinities(maker)):
             atom = source
         bounds = self._analysis.ranges[atom]
-        return () if (maker and maker.name in EXPONENTIALS) or math.isfinite(bounds.high - bounds.low) else variables([atom])
+        is_bounded = math.isfinite(bounds.high - bounds.low)
+        return () if is_bounded or (maker and maker.name in EXPONENTIALS) else variables([atom])
 
     def _same_infinities(self, op: Op) -> Atom | None:
         """The one operand that is infinite wherever the result is."""

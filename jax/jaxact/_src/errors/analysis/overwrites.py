@@ -164,10 +164,11 @@ def _postponed(graph: Graph, block: Block, inputs: Collection[Var], excluded: se
     for op in (op for op in block.ops if op in last and op not in products):
         large = [var for var in variables(op.inputs) if operations.bytes_of(var) > _WORTH_SPARING]
         behind = frozenset().union(*(sources.get(var, {var}) for var in large))
-        sources.update(dict.fromkeys(op.outputs, behind))
         is_large = any(operations.bytes_of(var) > _WORTH_SPARING for var in op.outputs)
         if not is_large or (len(behind) > 1 and behind.isdisjoint(inputs)):
             excluded.add(op)
+        else:
+            sources.update(dict.fromkeys(op.outputs, behind))
     last = last_steps(graph, block, is_step)
 
     wanted = {var for var in variables(block.outputs) if operations.size_of(var) in sizes}

@@ -4,9 +4,9 @@ py_library(
     name = "diagnose",
     srcs = glob(["*.py"]),
     visibility = [
+        "//jax/jaxact/_src/errors:__pkg__",
         "//jax/jaxact/_src/errors/hooks:__pkg__",
         "//jax/jaxact/_src/errors/runtime:__pkg__",
-        "//jax/jaxact/_src/errors:__pkg__",
     ],
     deps = [
         "//jax/jaxact/_src/errors/passes",

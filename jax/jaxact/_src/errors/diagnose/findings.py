@@ -112,7 +112,9 @@ class _Reading:
             return Suspect(self.outcome.replay, code, is_diagnostic=self._is_tested(code))
         suspect = self._passed_on(_suspect_with(code, self.suspects))
         makes_state = self._makes_state(output)
-        is_diagnostic = self._is_tested(code) or (suspect.is_diagnostic and not makes_state)
+        # A call that computes an output from the NaN has not dealt with it, whatever else it tests.
+        is_tested = self._is_tested(code) and not (makes_state and self.analysis.final)
+        is_diagnostic = is_tested or (suspect.is_diagnostic and not makes_state)
         return dataclasses.replace(
             suspect, is_diagnostic=is_diagnostic, made_state=self.record.serial if makes_state else suspect.made_state
         )

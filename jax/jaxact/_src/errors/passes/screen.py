@@ -344,4 +344,6 @@ def _test_results(*alike: Array, if_nan: int, if_infinite: int) -> Array:
     if others and jnp.issubdtype(first.dtype, jnp.floating):
         wide = np.float64 if first.dtype == np.float64 else np.float32
         first, others = functools.reduce(lax.add, (lax.abs(x.astype(wide)) for x in (first, *others))), []
-    return functools.reduce(lax.max, (_test_result(x, if_nan=if_nan, if_infinite=if_infinite) for x in (first, *others)))
+    return functools.reduce(
+        lax.max, (_test_result(x, if_nan=if_nan, if_infinite=if_infinite) for x in (first, *others))
+    )

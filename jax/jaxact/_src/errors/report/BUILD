@@ -4,10 +4,10 @@ py_library(
     name = "report",
     srcs = glob(["*.py"]),
     visibility = [
+        "//jax/jaxact/_src/errors:__pkg__",
         "//jax/jaxact/_src/errors/diagnose:__pkg__",
         "//jax/jaxact/_src/errors/hooks:__pkg__",
         "//jax/jaxact/_src/errors/runtime:__pkg__",
-        "//jax/jaxact/_src/errors:__pkg__",
     ],
     deps = ["//jax:package"],
 )

@@ -4,8 +4,8 @@ py_library(
     name = "runtime",
     srcs = glob(["*.py"]),
     visibility = [
-        "//jax/jaxact/_src/errors/hooks:__pkg__",
         "//jax/jaxact/_src/errors:__pkg__",
+        "//jax/jaxact/_src/errors/hooks:__pkg__",
     ],
     deps = ["//jax/jaxact/_src/errors/diagnose"],
 )
