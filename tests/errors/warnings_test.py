@@ -144,7 +144,8 @@ class WarningsTest(parameterized.TestCase):
             return search.update(-7.3, search.init(w), w, value=objective(w), grad=1 - 1 / w, value_fn=objective)[0]
 
         self.assertIsNone(error_of(step, w))
-        self.assertWarnedOnce("rejected")
+        [warning] = (entry.message for entry in self.seen if entry.category is jaxact.JaxValueWarning)
+        self.assertEqual((warning.origin.operation, warning.handled.how), ("log", "rejected"))
 
     @parameterized.product(
         wrap=[jax.jit, eager],
