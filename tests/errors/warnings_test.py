@@ -133,6 +133,15 @@ class WarningsTest(parameterized.TestCase):
 
         self.assertIsInstance(error_of(lambda: step(*step(jnp.zeros(3), 8.0))), jaxact.NaNError)
 
+    def test_a_test_whose_answer_is_not_used(self):
+        def body(state):
+            value, other, count = state
+            jnp.isnan(value := cost(value))
+            return value, jnp.where(jnp.isnan(other), 0, other), count + 1
+
+        solve = jax.jit(lambda v: jax.lax.while_loop(lambda state: state[2] < 2, body, (v, v, 0)))
+        self.assertIsInstance(error_of(solve, -1.0), jaxact.NaNError)
+
     def test_a_line_search_that_leaves_the_domain(self):
         search, w = optax.scale_by_zoom_linesearch(30), jnp.asarray(3.0)
 

@@ -75,9 +75,11 @@ class Handling:
 
     @functools.cached_property
     def nan_tests(self) -> list[Op]:
-        """Those that the program's author wrote, not those inside JAX's functions."""
+        """Those that the program's author wrote, not those inside JAX's functions, and whose answer is used."""
         tests = filter(self._analysis.handles_nan, self._graph.ops)
-        return [op for op in tests if _asks_outright(op) and is_own_test(provenance.stack_of(op))]
+        own = [op for op in tests if _asks_outright(op) and is_own_test(provenance.stack_of(op))]
+        used = self._flow.upstream(self._graph.main.outputs) if own else ()
+        return [op for op in own if op.outputs[0] in used]
 
     @functools.cached_property
     def outputs_after_a_test(self) -> list[int]:

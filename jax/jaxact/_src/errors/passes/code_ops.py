@@ -197,7 +197,8 @@ def mark(entry: Array, serial: Array) -> Array:
 
 def with_worst(register: Array, entry: Array) -> Array:
     """The register, or the worst fault among some codes. XLA would copy a chain of these into each of its users."""
-    return lax.optimization_barrier(lax.max(register, faults(largest(entry))))
+    opaque = lax.max(entry, lax.optimization_barrier(_CLEAR))  # XLA takes seconds to reduce a constant as it compiles.
+    return lax.optimization_barrier(lax.max(register, faults(largest(opaque))))
 
 
 def with_worst_at(register: Array, place: Array, entry: Array, index: Array) -> tuple[Array, Array]:

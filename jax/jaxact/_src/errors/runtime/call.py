@@ -260,7 +260,7 @@ class Call:
 
 def _read_unseen(scalar: Any) -> float:
     """On jax 0.11, an array that NumPy has looked at can no longer be donated."""
-    return float(jax_internals.local_value(jax_internals.copy_on_device(scalar)))
+    return float(jax_internals.local_value(jax_internals.copy_on_device(jax_internals.local_shards(scalar)[0])))
 
 
 def _filler(var: Any) -> Any:
