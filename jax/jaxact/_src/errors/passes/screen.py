@@ -34,7 +34,7 @@ SAW_OVERFLOW = codes.FAULT_TOP + 1  # It outranks a hazard, whose replay would n
 
 _SAW_NAN = codes.TICKS  # Added to the code of a test for NaN, so that a flag says whether any of those failed.
 _CLEAR = codes.constant(0)
-_COPIED_DEPTH = 48
+_COPIED_DEPTH, _COPIED_DEPTH_OF_A_SUM = 48, 2
 _RECOMPUTED = operations.ELEMENTWISE | operations.REDUCTIONS | {"broadcast_in_dim", "reshape", "squeeze"}
 _MOST_IN_A_KERNEL = 20
 _SUMMED = 1 << 18  # Elements.
@@ -230,8 +230,15 @@ class Screen(FaultFollowing):
             if var in self.placement.results or var in self.overflow_tests.results:
                 self.test_result(var, op)
             if var in self.overflow_tests.values:
-                value = var if op is None or op.name in operations.REDUCTIONS else self._own_copy(var)
-                self._add(op, self.builder.emit(_if_infinite, value, codes.constant(SAW_OVERFLOW)))
+                self._add(
+                    op, self.builder.emit(_if_infinite, self._divisor_copy(var, op), codes.constant(SAW_OVERFLOW))
+                )
+
+    def _divisor_copy(self, var: Var, op: Op | None) -> Atom:
+        """A model has a sum of squares in each layer, and a deep copy of each would slow the compiling."""
+        if op is None or op.name not in operations.REDUCTIONS:
+            return self._own_copy(var)
+        return self._own_copy(var, _COPIED_DEPTH_OF_A_SUM) if operations.is_small(op.inputs[0]) else var
 
     def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
         """A result that `is_written` is read back for the test. XLA would otherwise compute it a second time."""
