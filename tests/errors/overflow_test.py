@@ -154,6 +154,11 @@ class OverflowTest(parameterized.TestCase):
                 error_of(read, function, FLOATS * np.float32(scale), start), jaxact.ValueOverflowError
             )
 
+    def test_the_checks_need_no_implicit_promotion(self):
+        with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+            error = error_of(jax.jit(lambda x: x.astype(jnp.int8)), np.array([1, 300], np.float16))
+        self.assertIsInstance(error, jaxact.ValueOverflowError)
+
     def test_a_donated_state(self):
         step = jax.jit(lambda moments: [m * m for m in moments], donate_argnums=0)
         origin = error_of(step, [jnp.full(1 << 19, 1e20)]).origin

@@ -41,6 +41,8 @@ DELIBERATE_FAULTS = [
     ("optax", "test_included_nonfinite_values_are_not_silently_removed", "jnp.square(a)"),
     # After too many NaN gradients in a row, the optimiser is meant to apply one.
     ("optax", "test_apply_if_finite", "jnp.arctanh(x)"),
+    # The line search is led to log(0), to see it fail and print why.
+    ("optax", "test_failure_inf_value", "jnp.log(x)"),
 ]
 
 

@@ -1,6 +1,5 @@
 """JAX's own definitions, in plain operations, of the primitives that are made of them."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -54,13 +53,11 @@ def traced_in_place_of(
     avals: list[Any] = [atom.aval for atom in eqn.invars]
     meshes = [(e.params["mesh"], e.params["newly_manual_axes"]) for e in enclosing if e.primitive.name == "shard_map"]
     named_axes = [(axis, mesh.shape[axis]) for mesh, axes in meshes for axis in axes]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(jax_internals.top_level())
-        stack.enter_context(jax.no_tracing(False))
-        stack.enter_context(jax.numpy_dtype_promotion("standard"))
-        stack.enter_context(jax.numpy_rank_promotion("allow"))
-        stack.enter_context(eqn.ctx.manager if is_typed else jax_internals.untyped_tracing())
-        stack.enter_context(jax_internals.core.extend_axis_env_nd(named_axes))
+    with (
+        jax_internals.own_tracing(),
+        eqn.ctx.manager if is_typed else jax_internals.untyped_tracing(),
+        jax_internals.core.extend_axis_env_nd(named_axes),
+    ):
         return jax.make_jaxpr(function)(*(a if is_typed else jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))
 
 

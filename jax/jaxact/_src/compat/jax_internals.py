@@ -174,14 +174,22 @@ def top_level() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def untyped_tracing() -> Iterator[None]:
-    """Tracing that knows of no mesh, and that no option of the user's affects."""
+def own_tracing() -> Iterator[None]:
+    """Tracing that no option of the user's affects."""
     with (
         top_level(),
-        config.UserContext(meshes.abstract_mesh_context_manager, meshes.empty_abstract_mesh),
         config.eager_constant_folding(False),
         jax.no_tracing(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def untyped_tracing() -> Iterator[None]:
+    """The same, with no mesh."""
+    with own_tracing(), config.UserContext(meshes.abstract_mesh_context_manager, meshes.empty_abstract_mesh):
         yield
 
 
