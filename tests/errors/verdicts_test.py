@@ -363,6 +363,23 @@ def discarded_reads(x, i):
     return jnp.where(ok, x[i], 0), x[i] * ok, x.at[i].add(ok * 1.0), jax.nn.one_hot(-i, 3), x[i][0]
 
 
+@case(SIGNED, BEYOND, eager=False)
+def masked_updates_that_write_back_what_they_read(x, i):
+    rows, j = jnp.stack([x, x], 1), i[1]
+    by_row = rows.at[i].set(jnp.where((i < 3)[:, None], 9, rows[i]))
+    return x.at[j].set(jnp.where(j >= 3, x[j], 9)), x.at[i].set(jnp.where(i < 3, 9, x[i])), by_row
+
+
+@case(SIGNED, BEYOND, says=["index 3"])
+def a_masked_update_that_writes_something_new(x, i):
+    return x.at[i].set(jnp.where(i > 0, 9, x[i]))  # FAULT: oob
+
+
+@case(SIGNED, BEYOND, says=["index 3"])
+def a_masked_update_that_moves_an_element(x, i):
+    return x.at[i].set(jnp.where(i < 3, 9, x[i - 1]))  # FAULT: oob
+
+
 @case(jnp.ones((3, 2)), BEYOND)
 def padded_token_masked_after_a_layer(table, tokens):
     def loss(w):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from jaxact._src.compat import definitions, jax_files
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.ranges import Ranges
 from jaxact._src.errors.analysis.settings import Category
-from jaxact._src.rewrite.builder import Atom, Builder, type_of
+from jaxact._src.rewrite.builder import Atom, Builder, type_of, variables
 from jaxact._src.rewrite.walk import Graph, Op
 from jaxact._src.source import provenance
 from jaxact._src.source.frames import Owner, owner_of
@@ -64,6 +64,7 @@ class Index:
     result_dimensions: tuple[tuple[int, int], ...] = ()  # Pairs of a dimension of the indices and one of the result.
     negative_is_padding: bool = False
     addends: tuple[Atom, tuple[int, ...]] | None = None  # What a scatter adds, and the dimensions of one window.
+    write_back: "WriteBack | None" = None
     narrowing: "Narrowing | None" = None
 
     category: Category = "oob"
@@ -77,6 +78,16 @@ class Index:
         return builder.emit(
             _outside, self.subject(builder), limits=limits, negative_is_padding=self.negative_is_padding
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class WriteBack:
+    """A masked update, `x.at[i].set(where(mask, new, x[i]))`, which changes nothing where `predicate` is `case`."""
+
+    predicate: Atom
+    case: bool
+    shape: tuple[Any, ...]  # Of the updates.
+    window: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -229,7 +240,37 @@ def _scatter(op: Op, graph: Graph) -> Index | None:
     axes = tuple(numbers.scatter_dims_to_operand_dims)
     sizes, windows = tuple(shape[a] for a in axes), tuple(window.get(a, 1) for a in axes)
     addends = (updates, tuple(numbers.update_window_dims)) if op.name in ("scatter-add", "scatter-sub") else None
-    return Index((indices,), False, axes, sizes, windows, scatter_dimensions(op), addends=addends)
+    index = Index((indices,), False, axes, sizes, windows, scatter_dimensions(op), addends=addends)
+    return dataclasses.replace(index, write_back=_write_back(op, graph)) if op.name == "scatter" else index
+
+
+def _write_back(scatter: Op, graph: Graph) -> WriteBack | None:
+    operand, indices, updates = scatter.inputs[:3]
+    select = graph.producer(updates)
+    if select is None or select.name != "select_n" or type_of(select.inputs[0]).dtype != np.bool_:
+        return None
+    for case, atom in enumerate(select.inputs[1:]):
+        while (read := graph.producer(atom)) and read.name == "squeeze":
+            atom = read.inputs[0]
+        is_read = read is not None and read.name in ("dynamic_slice", "gather") and read.inputs[0] is operand
+        if read and is_read and _as_written(read.inputs[1:], graph) == _as_written([indices], graph):
+            window = tuple(scatter.params["dimension_numbers"].update_window_dims)
+            return WriteBack(select.inputs[0], bool(case), type_of(updates).shape, window)
+    return None
+
+
+def _as_written(indices: Sequence[Atom], graph: Graph) -> list[Var]:
+    """The variables among some indices, before JAX laid them out and counted negative ones from the end."""
+    found = []
+    for var in variables(indices):
+        op = graph.producer(var)
+        if op and op.name in (*_LAYOUT, "concatenate", "convert_element_type", "stack"):
+            found += _as_written(op.inputs, graph)
+        elif op and op.name == "select_n" and _prepares_an_index(op):
+            found += _as_written(op.inputs[1:2], graph)
+        else:
+            found.append(var)
+    return found
 
 
 def _one_hot(op: Op, graph: Graph) -> Index | None:

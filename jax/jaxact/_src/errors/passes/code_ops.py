@@ -96,8 +96,12 @@ def keeping_sites(ended: Array, kept: Array, *, sites: tuple[int, ...], period: 
     return cleared(stays, ended), lax.max(kept, _choose(stays, ended, _CLEAR))
 
 
+def is_case(predicate: Array, *, case: bool, shape: tuple[Any, ...]) -> Array:
+    return lax.eq(predicate, lax.full(shape, case))
+
+
 def unless_zero(bad: Array, zero: Array, *, window: tuple[int, ...]) -> Array:
-    """The bad indices of a scatter that adds something, given which of its windows are `zero`."""
+    """The bad indices of a scatter that changes something, given which of its windows are `zero`."""
     return lax.bitwise_and(bad, lax.bitwise_not(lax.reduce_and(zero, window))[..., None])
 
 

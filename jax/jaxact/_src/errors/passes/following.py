@@ -148,6 +148,9 @@ class FaultFollowing(Following):
     def failures(self, hazard: Hazard, zeros: Zeros | None = None) -> Atom:
         """Where in a hazard's subject it matters that it fails. A scatter that drops zeros loses nothing."""
         bad = hazard.find(self.builder)
+        if isinstance(hazard, Index) and (back := hazard.write_back):
+            unchanged = self.builder.emit(code_ops.is_case, back.predicate, case=back.case, shape=back.shape)
+            return self.builder.emit(code_ops.unless_zero, bad, unchanged, window=back.window)
         if isinstance(hazard, Index) and hazard.addends:
             addends, window = hazard.addends
             axes = set(range(type_of(addends).ndim))
