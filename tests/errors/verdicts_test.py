@@ -308,6 +308,11 @@ def discarded_quotients(x, n):
     return jnp.where(x == 0, 0, 1 / x), (6 // n) * (n != 0), jnp.nan_to_num(1 / x), jax.scipy.special.logit(x / 2)
 
 
+@case(np.float32(1e-40), says=["1 / 1e-40", "subnormal"])
+def a_subnormal_divisor(x):
+    return 1 / x  # FAULT: divide
+
+
 # Indices
 
 

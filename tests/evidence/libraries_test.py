@@ -43,6 +43,8 @@ DELIBERATE_FAULTS = [
     ("optax", "test_apply_if_finite", "jnp.arctanh(x)"),
     # The line search is led to log(0), to see it fail and print why.
     ("optax", "test_failure_inf_value", "jnp.log(x)"),
+    # The test passes in a subnormal, and expects the infinite gradient.
+    ("numpyro", "test_log1mexp_grad_stable", "1 / 1e-40"),
 ]
 
 

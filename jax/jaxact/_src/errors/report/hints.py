@@ -9,6 +9,7 @@ from jaxact._src.errors.report.origin import Origin
 _LOGARITHMS = ("log", "log1p", "log2", "log10")
 _PRODUCTS = ("conv_general_dilated", "dot_general", "ragged_dot_general", "reduce_prod", "reduce_sum")
 _LARGE, _GROWTH = 1e4, 10
+_LEAST_NORMAL = {"bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
 _GUARD = "guard the operand too, as in f(jnp.where(ok, x, 1.0))"
 
 
@@ -38,6 +39,11 @@ def _second_operand(origin: Origin, operation: str, *makers: str) -> bool:
     return origin.operation == operation and origin.operand_makers[-1] in (*makers, None)
 
 
+def _divided_by_a_subnormal(origin: Origin) -> bool:
+    least = _LEAST_NORMAL.get(str(origin.dtype), 0)
+    return origin.operation == "div" and any(0 < abs(divisor) < least for divisor in origin.operands[1:])
+
+
 def _guarding(origin: Origin) -> str | None:
     if origin.kind != "nan" or origin.effect is None or not origin.effect.backward_only:
         return None
@@ -62,6 +68,7 @@ _SURE: _Hints = [
         lambda origin: origin.kind == "overflow" and origin.dtype == "float16",
         "float16 overflows above 65504: compute this in float32 or bfloat16, or scale the operands down",
     ),
+    (_divided_by_a_subnormal, "XLA takes a subnormal number for 0: rescale it, or work with logarithms"),
     (
         causes.met_nan_padding,
         "NaN padding that is left out of the value still reaches the gradient, since 0 * NaN is NaN: "
