@@ -375,6 +375,22 @@ def masked_updates_that_write_back_what_they_read(x, i):
     return x.at[j].set(jnp.where(j >= 3, x[j], 9)), x.at[i].set(jnp.where(i < 3, 9, x[i])), by_row
 
 
+@case(SIGNED, BEYOND, eager=False)
+def masked_updates_of_a_dynamic_slice(x, i):
+    def store(rows, j):
+        row = jnp.where(j < 3, 9, lax.dynamic_index_in_dim(rows, j, keepdims=False))
+        return lax.dynamic_update_index_in_dim(rows, row, j, 0)
+
+    rows = jnp.stack([x, x], 1)
+    return store(rows, i[1]), jax.vmap(store)(jnp.stack([rows] * 3), i)
+
+
+@case(SIGNED, BEYOND, says=["index 3"])
+def a_masked_update_whose_read_is_used(x, i):
+    old = x[i]  # FAULT: oob
+    return x.at[i].set(jnp.where(i < 3, 9, old)), old
+
+
 @case(SIGNED, BEYOND, says=["index 3"])
 def a_masked_update_that_writes_something_new(x, i):
     return x.at[i].set(jnp.where(i > 0, 9, x[i]))  # FAULT: oob

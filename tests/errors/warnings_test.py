@@ -38,6 +38,13 @@ def metropolis(v):
     return jnp.where(accept, v - 9, v), jnp.where(accept, 0, 2 * v)
 
 
+def with_keys(v):
+    def step(keys, _):
+        return jnp.where(cost(v - 9) < cost(v), jax.random.split(keys[0]), keys), None
+
+    return jax.random.key_data(lax.scan(step, jax.random.split(jax.random.key(0)), length=2)[0])
+
+
 def skipped(v):
     return lax.cond(cost(v - 9) < cost(v), lambda v: v - 9, lambda v: v, v)
 
@@ -91,6 +98,7 @@ class WarningsTest(parameterized.TestCase):
         *((validated, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((with_fallbacks, "rejected", wrap) for wrap in (jax.jit, eager)),
         (metropolis, "rejected", jax.jit),
+        *((with_keys, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((skipped, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((best_so_far, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((backtracking, "retried", wrap) for wrap in (jax.jit, eager, lambda f: lambda v: jax.vmap(f)(v[None]))),

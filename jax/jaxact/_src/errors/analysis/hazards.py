@@ -1,8 +1,7 @@
 """The operations that can give a wrong number without making a NaN: a zero divisor, an index out of range."""
 
 import dataclasses
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,18 +10,16 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Literal, Var
 
-from jaxact._src.compat import definitions, jax_files
-from jaxact._src.errors.analysis import operations
+from jaxact._src.compat import jax_files
+from jaxact._src.errors.analysis import indexing, operations
 from jaxact._src.errors.analysis.ranges import Ranges
 from jaxact._src.errors.analysis.settings import Category
-from jaxact._src.rewrite.builder import Atom, Builder, type_of, variables
+from jaxact._src.rewrite.builder import Atom, Builder, type_of
 from jaxact._src.rewrite.walk import Graph, Op
 from jaxact._src.source import provenance
-from jaxact._src.source.frames import Owner, owner_of
 
-_LAYOUT = ("broadcast_in_dim", "pvary", "reshape", "transpose")
 # What JAX may do to an index between narrowing it and using it.
-_PREPARATIONS = (*_LAYOUT, "add", "concatenate", "reshard", "select_n", "squeeze", "stack")
+_PREPARATIONS = (*indexing.LAYOUT, "add", "concatenate", "reshard", "select_n", "squeeze", "stack")
 _LONGEST_PREPARATION = 8  # Operations.
 
 
@@ -64,7 +61,7 @@ class Index:
     result_dimensions: tuple[tuple[int, int], ...] = ()  # Pairs of a dimension of the indices and one of the result.
     negative_is_padding: bool = False
     addends: tuple[Atom, tuple[int, ...]] | None = None  # What a scatter adds, and the dimensions of one window.
-    write_back: "WriteBack | None" = None
+    write_back: indexing.WriteBack | None = None
     narrowing: "Narrowing | None" = None
 
     category: Category = "oob"
@@ -78,16 +75,6 @@ class Index:
         return builder.emit(
             _outside, self.subject(builder), limits=limits, negative_is_padding=self.negative_is_padding
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class WriteBack:
-    """A masked update, `x.at[i].set(where(mask, new, x[i]))`, which changes nothing where `predicate` is `case`."""
-
-    predicate: Atom
-    case: bool
-    shape: tuple[Any, ...]  # Of the updates.
-    window: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -123,7 +110,9 @@ def hazard_of(op: Op, graph: Graph, ranges: Ranges) -> Hazard | None:
     if isinstance(hazard, Divisor):
         return None if ranges[hazard.value].nonzero else hazard
     index = hazard and _without_safe_axes(hazard, ranges)
-    return index and dataclasses.replace(index, narrowing=_narrowing(index, graph))
+    if index is None or indexing.is_only_written_back(op, graph):
+        return None
+    return dataclasses.replace(index, narrowing=_narrowing(index, graph), write_back=indexing.write_back(op, graph))
 
 
 def _narrowing(index: Index, graph: Graph) -> Narrowing | None:
@@ -134,7 +123,7 @@ def _narrowing(index: Index, graph: Graph) -> Narrowing | None:
         if op is None or not depth:
             return False
         if op.name == "convert_element_type":
-            if _widens(op.outputs[0], op.inputs[0]) and _prepares_an_index(op):
+            if _widens(op.outputs[0], op.inputs[0]) and indexing.prepares_an_index(op):
                 found.sources[op.outputs[0]] = _before_saturating(op.inputs[0], graph)
         elif op.name in (*_PREPARATIONS, "lt") and [x for x in op.inputs if was_narrowed(x, depth - 1)]:
             found.makers[op.outputs[0]] = op
@@ -149,14 +138,8 @@ def _widens(source: Atom, target: Atom) -> bool:
     return all(jnp.issubdtype(dtype, jnp.integer) for dtype in (old, new)) and old.itemsize < new.itemsize
 
 
-def _prepares_an_index(op: Op) -> bool:
-    """A cast that the user wrote says what the index is."""
-    frames = itertools.takewhile(lambda frame: owner_of(frame.file) <= Owner.JAX, provenance.stack_of(op))
-    return any(definitions.is_indexing_file(frame.file) for frame in frames)
-
-
 def _before_saturating(atom: Atom, graph: Graph) -> Atom:
-    while (op := graph.producer(atom)) and op.name in ("clamp", "max", "min") and _prepares_an_index(op):
+    while (op := graph.producer(atom)) and op.name in ("clamp", "max", "min") and indexing.prepares_an_index(op):
         operands = [x for x in op.inputs if not isinstance(x, Literal)]
         if len(operands) != 1:
             break
@@ -180,7 +163,7 @@ def _without_safe_axes(index: Index, ranges: Ranges) -> Index | None:
 def _divisor(op: Op, graph: Graph) -> Divisor:
     divisor = op.inputs[1]
     moves: list[Op] = []
-    while (source := graph.producer(divisor)) and (source.name in _LAYOUT or _promotes(source)):
+    while (source := graph.producer(divisor)) and (source.name in indexing.LAYOUT or _promotes(source)):
         divisor, moves = source.inputs[0], [source, *moves]
     # Integer `%` and `fmod` swap a zero divisor for a one before they divide.
     functions = provenance.jax_functions(provenance.stack_of(source)) if source and source.name == "select_n" else ()
@@ -240,37 +223,7 @@ def _scatter(op: Op, graph: Graph) -> Index | None:
     axes = tuple(numbers.scatter_dims_to_operand_dims)
     sizes, windows = tuple(shape[a] for a in axes), tuple(window.get(a, 1) for a in axes)
     addends = (updates, tuple(numbers.update_window_dims)) if op.name in ("scatter-add", "scatter-sub") else None
-    index = Index((indices,), False, axes, sizes, windows, scatter_dimensions(op), addends=addends)
-    return dataclasses.replace(index, write_back=_write_back(op, graph)) if op.name == "scatter" else index
-
-
-def _write_back(scatter: Op, graph: Graph) -> WriteBack | None:
-    operand, indices, updates = scatter.inputs[:3]
-    select = graph.producer(updates)
-    if select is None or select.name != "select_n" or type_of(select.inputs[0]).dtype != np.bool_:
-        return None
-    for case, atom in enumerate(select.inputs[1:]):
-        while (read := graph.producer(atom)) and read.name == "squeeze":
-            atom = read.inputs[0]
-        is_read = read is not None and read.name in ("dynamic_slice", "gather") and read.inputs[0] is operand
-        if read and is_read and _as_written(read.inputs[1:], graph) == _as_written([indices], graph):
-            window = tuple(scatter.params["dimension_numbers"].update_window_dims)
-            return WriteBack(select.inputs[0], bool(case), type_of(updates).shape, window)
-    return None
-
-
-def _as_written(indices: Sequence[Atom], graph: Graph) -> list[Var]:
-    """The variables among some indices, before JAX laid them out and counted negative ones from the end."""
-    found = []
-    for var in variables(indices):
-        op = graph.producer(var)
-        if op and op.name in (*_LAYOUT, "concatenate", "convert_element_type", "stack"):
-            found += _as_written(op.inputs, graph)
-        elif op and op.name == "select_n" and _prepares_an_index(op):
-            found += _as_written(op.inputs[1:2], graph)
-        else:
-            found.append(var)
-    return found
+    return Index((indices,), False, axes, sizes, windows, scatter_dimensions(op), addends=addends)
 
 
 def _one_hot(op: Op, graph: Graph) -> Index | None:

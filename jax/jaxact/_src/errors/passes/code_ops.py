@@ -7,6 +7,7 @@ written in as few `lax` operations as will do.
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -66,7 +67,7 @@ def of_rejections(
     for i in {*fallbacks, previous} - {None}:
         assert i is not None
         is_previous = np.True_ if i == previous else spoilt[1 - i]
-        if (value := cases[2 + i]) is not None:
+        if (value := cases[2 + i]) is not None and not jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             is_previous = is_previous & (value != 0).any()
         rejects[i] = is_previous & ~spoilt[i]
     rejected = _choose(predicate, rejects[1], rejects[0])
@@ -94,10 +95,6 @@ def keeping_sites(ended: Array, kept: Array, *, sites: tuple[int, ...], period: 
     is_own = codes.below(ended, codes.FAULT_TOP + 1)
     stays = is_own & functools.reduce(lax.bitwise_or, [site == np.uint32(own) for own in sites])
     return cleared(stays, ended), lax.max(kept, _choose(stays, ended, _CLEAR))
-
-
-def is_case(predicate: Array, *, case: bool, shape: tuple[Any, ...]) -> Array:
-    return lax.eq(predicate, lax.full(shape, case))
 
 
 def unless_zero(bad: Array, zero: Array, *, window: tuple[int, ...]) -> Array:

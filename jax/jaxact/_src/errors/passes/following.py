@@ -149,8 +149,7 @@ class FaultFollowing(Following):
         """Where in a hazard's subject it matters that it fails. A scatter that drops zeros loses nothing."""
         bad = hazard.find(self.builder)
         if isinstance(hazard, Index) and (back := hazard.write_back):
-            unchanged = self.builder.emit(code_ops.is_case, back.predicate, case=back.case, shape=back.shape)
-            return self.builder.emit(code_ops.unless_zero, bad, unchanged, window=back.window)
+            return self.builder.emit(code_ops.unless_zero, bad, back.unchanged(self.builder), window=back.window)
         if isinstance(hazard, Index) and hazard.addends:
             addends, window = hazard.addends
             axes = set(range(type_of(addends).ndim))
