@@ -118,6 +118,7 @@ class CostTest(parameterized.TestCase):
         x = jnp.arange(size) - 2.0
         with mock.patch.object(replays, "taint", side_effect=AssertionError):
             jaxact.checked(lambda: jnp.where(x > 0, guard(x), 0).sum())()
+            jaxact.checked(lambda: jnp.where(x > 0, guard(x), 0))()
 
     def test_a_callback_leaves_a_healthy_call_alone(self):
         function = jax.jit(lambda x: jnp.sqrt(x * jax.pure_callback(lambda: np.float32(1), x[0])))

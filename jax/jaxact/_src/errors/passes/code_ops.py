@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxact._src.errors.passes import codes
 
 _ABOUT_CAUSE = codes.FOCUS
+_LARGEST_FOLDED = 1 << 12  # Elements. XLA takes seconds to reduce a large constant as it compiles.
 _CLEAR = np.uint32(0)
 
 
@@ -198,8 +199,9 @@ def mark(entry: Array, serial: Array) -> Array:
 
 def with_worst(register: Array, entry: Array) -> Array:
     """The register, or the worst fault among some codes. XLA would copy a chain of these into each of its users."""
-    opaque = lax.max(entry, lax.optimization_barrier(_CLEAR))  # XLA takes seconds to reduce a constant as it compiles.
-    return lax.optimization_barrier(lax.max(register, faults(largest(opaque))))
+    if not isinstance(entry.size, int) or entry.size > _LARGEST_FOLDED:
+        entry = lax.max(entry, lax.optimization_barrier(_CLEAR))
+    return lax.optimization_barrier(lax.max(register, faults(largest(entry))))
 
 
 def with_worst_at(register: Array, place: Array, entry: Array, index: Array) -> tuple[Array, Array]:

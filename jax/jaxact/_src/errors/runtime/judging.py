@@ -189,8 +189,17 @@ def spoilt_in(output: Output) -> Spoilt | None:
     if call.spoilt is None:
         with call.lock:
             if call.spoilt is None:
-                _replay(call)
+                (conclude_clean if _has_discarded_all(call) else _replay)(call)
     return (call.spoilt or {}).get(position)
+
+
+def _has_discarded_all(call: Call) -> bool:
+    """Whether a deferred call's outputs are all finite, which they would not be if it had passed a fault on."""
+    outputs = [reference() for reference in [*(call.marked or {}).values()]]
+    if call.is_flagged or not outputs or any(array is None for array in outputs):
+        return False
+    with _inquiry(call):
+        return not any(map(holds_nonfinite, outputs))
 
 
 def report(output: Output, effect: Effect) -> None:
