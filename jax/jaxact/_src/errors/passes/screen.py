@@ -36,6 +36,7 @@ _SAW_NAN = codes.TICKS  # Added to the code of a test for NaN, so that a flag sa
 _CLEAR = codes.constant(0)
 _COPIED_DEPTH, _COPIED_DEPTH_OF_A_SUM = 48, 2
 _RECOMPUTED = operations.ELEMENTWISE | operations.REDUCTIONS | {"broadcast_in_dim", "reshape", "squeeze"}
+_MOST_COPIED_SUMS = 2
 _MOST_IN_A_KERNEL = 20
 _SUMMED = 1 << 18  # Elements.
 
@@ -235,10 +236,11 @@ class Screen(FaultFollowing):
                 )
 
     def _divisor_copy(self, var: Var, op: Op | None) -> Atom:
-        """A model has a sum of squares in each layer, and a deep copy of each would slow the compiling."""
+        """A model has a sum of squares in each layer, and a copy of each would slow the compiling."""
         if op is None or op.name not in operations.REDUCTIONS:
             return self._own_copy(var)
-        return self._own_copy(var, _COPIED_DEPTH_OF_A_SUM) if operations.is_small(op.inputs[0]) else var
+        is_cheap = operations.is_small(op.inputs[0]) and len(self.overflow_tests.values) <= _MOST_COPIED_SUMS
+        return self._own_copy(var, _COPIED_DEPTH_OF_A_SUM) if is_cheap else var
 
     def test_result(self, var: Var, op: Op | None, *, is_written: bool = True) -> None:
         """A result that `is_written` is read back for the test. XLA would otherwise compute it a second time."""
