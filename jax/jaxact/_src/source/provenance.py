@@ -38,18 +38,18 @@ def function_provenance(debug_info: Any) -> Provenance:
 
 def jax_functions(stack: Iterable[Frame]) -> list[str]:
     """The names of JAX's functions between an operation and the code that called them, innermost first."""
-    return [frame.function for frame in _inside_jax(stack)]
+    return [frame.function for frame in inside_jax(stack)]
 
 
 def algorithm(stack: Iterable[Frame]) -> str | None:
     """The name of the algorithm of JAX's that the user called to get this operation, if they did."""
-    names = [frame.function for frame in _inside_jax(stack) if _role(frame) is not Provenance.USER]
+    names = [frame.function for frame in inside_jax(stack) if _role(frame) is not Provenance.USER]
     return names[-1].lstrip("_") if names else None
 
 
 def function_called(op: Op, call: Iterable[Frame] = ()) -> str | None:
     """The public function of JAX's that was called from outside JAX to get this operation; None for an operator."""
-    names = (jax_names.function_in(frame.file, frame.function) for frame in _inside_jax(stack_of(op, call)))
+    names = (jax_names.function_in(frame.file, frame.function) for frame in inside_jax(stack_of(op, call)))
     found = [name for name in names if name is not None]
     # Neither an inlined function nor a derivative's rule need leave a frame, but the caller's code has the name.
     return (found[-1] if found else None) or _name_written(op) or None
@@ -93,7 +93,7 @@ def transformations_of(op: Op) -> frozenset[str]:
     return transformations(eqn.source_info.name_stack for eqn in (op.eqn, *op.enclosing))
 
 
-def _inside_jax(stack: Iterable[Frame]) -> Iterator[Frame]:
+def inside_jax(stack: Iterable[Frame]) -> Iterator[Frame]:
     return itertools.takewhile(lambda frame: owner_of(frame.file) <= Owner.JAX, stack)
 
 

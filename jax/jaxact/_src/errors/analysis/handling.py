@@ -15,7 +15,6 @@ from jaxact._src.rewrite.walk import Block, Op
 from jaxact._src.source import provenance
 from jaxact._src.source.frames import Frame
 
-_ORDERINGS = ("ge", "gt", "le", "lt")
 _LOGIC = ("and", "broadcast_in_dim", "not", "or", "pvary")
 _NAN_TESTS = (None, "isnan", "isfinite")
 
@@ -51,7 +50,7 @@ class Handling:
 
     def validates(self, comparison: Op) -> bool:
         """Whether a comparison has a say in a choice between its own operand and a variable fallback."""
-        if comparison.name not in _ORDERINGS:
+        if comparison.name not in operations.ORDERINGS:
             return False
         candidates = [self._source(atom) for atom in variables(comparison.inputs)]
         waiting, seen = [*comparison.outputs], set[Op]()

@@ -14,7 +14,6 @@ from jaxact._src.errors.analysis import operations
 from jaxact._src.rewrite.builder import Atom, Builder, bare_var, type_of, variables
 from jaxact._src.rewrite.walk import Graph, Op
 from jaxact._src.source import provenance
-from jaxact._src.source.frames import Owner, owner_of
 
 LAYOUT = ("broadcast_in_dim", "pvary", "reshape", "transpose")
 
@@ -46,7 +45,7 @@ class WriteBack:
 
 def prepares_an_index(op: Op) -> bool:
     """Whether JAX added an operation. One that the user wrote says what the index is."""
-    frames = itertools.takewhile(lambda frame: owner_of(frame.file) <= Owner.JAX, provenance.stack_of(op))
+    frames = provenance.inside_jax(provenance.stack_of(op))
     return any(definitions.is_indexing_file(frame.file) for frame in frames)
 
 

@@ -20,7 +20,7 @@ from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.walk import Op
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -30,33 +30,33 @@ MODELLED = walk.MODELLED.name
 UNINITIALIZED = "uninitialized memory"  # Gives the NaN that stands for it in an interpreted Pallas kernel.
 
 # Each output is the operand at its position.
-IDENTITIES = _names(f"""
+IDENTITIES = names(f"""
     {BOUNDARY} consume copy device_put layout_constraint name optimization_barrier preduced pvary random_clone
     reduced_vary_cast reduced_vary_cast_p relayout reshard sharding_constraint stage stop_gradient vary_unreduced_cast
     vary_unreduced_cast_p with_memory_space_constraint xla_metadata_value""")
 # Every element of every operand stands somewhere in the outputs...
-REARRANGEMENTS = _names("broadcast_in_dim concatenate reshape rev split squeeze stack tile transpose unstack")
+REARRANGEMENTS = names("broadcast_in_dim concatenate reshape rev split squeeze stack tile transpose unstack")
 # ...or some may be left out.
-SELECTIONS = _names("all_gather all_gather_invariant all_gather_reduced all_to_all pad pbroadcast ppermute slice")
+SELECTIONS = names("all_gather all_gather_invariant all_gather_reduced all_to_all pad pbroadcast ppermute slice")
 
-COPIES_OF_A_SCALAR = _names("broadcast_in_dim convert_element_type pvary")
+COPIES_OF_A_SCALAR = names("broadcast_in_dim convert_element_type pvary")
 
 # Elementwise, and NaN wherever an operand is. These cannot make a NaN or an infinity of their own...
-TAME = _names("abs atan ceil clamp complex conj erf erfc floor logistic max min neg round sign tanh")
+TAME = names("abs atan ceil clamp complex conj erf erfc floor logistic max min neg round sign tanh")
 # ...these make a NaN only from infinities...
-OVERFLOWING = _names("""
+OVERFLOWING = names("""
     add add_any asinh atan2 cbrt cos cosh cospi exp exp2 exp2m1 expm1 fma fmuladd mul nextafter one_minus_square
     reduce_precision sin sinh sinpi square sub tan tanpi""")
 # ...and these from finite operands too.
-PARTIAL = _names("acos acosh acospi asin asinpi atanh div erf_inv log log1p log2 log2p1 rem rsqrt sqrt")
+PARTIAL = names("acos acosh acospi asin asinpi atanh div erf_inv log log1p log2 log2p1 rem rsqrt sqrt")
 
 # These are infinite at a finite operand, and so is the gradient that they are part of.
-POLES = _names("div integer_pow log pow rsqrt")
+POLES = names("div integer_pow log pow rsqrt")
 
 # Each function of `jaxact.numerics`, and each derivative, is an elementwise primitive that keeps NaNs.
 _ACCURATE = frozenset(
     f"accurate_{function}{suffix}"
-    for function in _names("erf exp exp2 expm1 gelu gelu_tanh log log1p log_sigmoid logistic silu softplus tanh")
+    for function in names("erf exp exp2 expm1 gelu gelu_tanh log log1p log_sigmoid logistic silu softplus tanh")
     for suffix in ("", "_derivative")
 )
 
@@ -65,59 +65,60 @@ ELEMENTWISE = (
     | TAME
     | OVERFLOWING
     | PARTIAL
-    | _names("""
+    | names("""
     and atan2pi atanpi bessel_i0e bessel_i1e clz convert_element_type digamma eq eq_to ge gt igamma igamma_grad_a
     igammac imag integer_pow is_finite le le_to lgamma lt lt_to mulhi ne not or philox2x32 philox4x32 polygamma
     polynomial population_count pow random_gamma_grad real regularized_incomplete_beta select_n shift_left
     shift_right_arithmetic shift_right_logical threefry2x32 threefry4x32 xor zeta""")
 )
 
-REDUCTIONS = _names("reduce_max reduce_min reduce_prod reduce_sum")
-CUMULATIONS = _names("cumlogsumexp cummax cummin cumprod cumsum")
-SUMS_OVER_DEVICES = _names("psum psum_invariant unreduced_psum")
-REDUCTIONS_OVER_DEVICES = SUMS_OVER_DEVICES | _names("pmax pmin pxor unreduced_pmax unreduced_pmin")
+ORDERINGS = names("ge gt le lt")
+REDUCTIONS = names("reduce_max reduce_min reduce_prod reduce_sum")
+CUMULATIONS = names("cumlogsumexp cummax cummin cumprod cumsum")
+SUMS_OVER_DEVICES = names("psum psum_invariant unreduced_psum")
+REDUCTIONS_OVER_DEVICES = SUMS_OVER_DEVICES | names("pmax pmin pxor unreduced_pmax unreduced_pmin")
 # Each device is left with one piece of the reduction.
-SCATTERED_REDUCTIONS = _names("pmax_scatter pmin_scatter reduce_scatter unreduced_reduce_scatter")
+SCATTERED_REDUCTIONS = names("pmax_scatter pmin_scatter reduce_scatter unreduced_reduce_scatter")
 # Their operands say which device's elements go where.
-EXCHANGES = _names("pbroadcast_dynamic ragged_all_to_all")
+EXCHANGES = names("pbroadcast_dynamic ragged_all_to_all")
 # These hand their operands to a later operation by way of something that is not an array, and so has no codes.
-SENDS = _names("""
+SENDS = names("""
     all_gather_reduced_start all_gather_start all_to_all_start dynamic_update_slice_async_start ppermute_start psend
     psum_invariant_start reduce_scatter_start""")
-ACROSS_DEVICES = _names("device_put reshard shard_map sharding_constraint")
-SCATTERS = _names("scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub")
+ACROSS_DEVICES = names("device_put reshard shard_map sharding_constraint")
+SCATTERS = names("scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub")
 UPDATES = SCATTERS | {"dynamic_update_slice"}
-DECOMPOSITIONS = _names("""
+DECOMPOSITIONS = names("""
     cholesky cholesky_update eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd symmetric_product
     triangular_solve tridiagonal tridiagonal_solve""")
 # The first two operands are contracted as by `dot_general`.
-SCALED_PRODUCTS = _names("dot_general_ext scaled_dot")
+SCALED_PRODUCTS = names("dot_general_ext scaled_dot")
 # The leading axes that operand and result have in common are batches.
-PER_LEADING_INDEX = _names("""
+PER_LEADING_INDEX = names("""
     bitcast_convert_type from_edtype lu_pivots_to_permutation random_bits random_fold_in random_gamma random_poisson
     random_seed random_split random_unwrap random_wrap raw_bits to_edtype""")
 # Compiled code that cannot be looked into. In these the first axis is a batch...
 BATCHED_KERNELS = frozenset(
     name + suffix
-    for name in _names("""
+    for name in names("""
         dot_product_attention_bwd dot_product_attention_fp8_bwd dot_product_attention_fp8_fwd dot_product_attention_fwd
         scaled_matmul""")
     for suffix in ("", "_wrapper")
 )
 # ...and of the rest nothing is known.
-KERNELS = BATCHED_KERNELS | _names("""
+KERNELS = BATCHED_KERNELS | names("""
     cudnn_fusion custom_fusion custom_partitioning ffi_call fused_call mosaic_gpu_p mpmd_map pallas_call rnn_bwd rnn_fwd
     tpu_custom_call""")
 
 _KEEP_EVERY_NAN = _ACCURATE | IDENTITIES | REARRANGEMENTS | TAME | OVERFLOWING | PARTIAL | REDUCTIONS | CUMULATIONS
 # These order complex numbers, or take one with an infinite part for infinite whatever the other part is.
-_LOSE_COMPLEX_NANS = _names("abs atan atanh clamp div integer_pow logistic max min reduce_max reduce_min rsqrt tanh")
-_EXTREMA = _names("clamp max min reduce_max reduce_min reduce_window_max reduce_window_min")
+_LOSE_COMPLEX_NANS = names("abs atan atanh clamp div integer_pow logistic max min reduce_max reduce_min rsqrt tanh")
+_EXTREMA = names("clamp max min reduce_max reduce_min reduce_window_max reduce_window_min")
 _BULK = 1024  # Elements.
 _SMALL = 1 << 14
-_KEEP_INFINITIES = _names("abs add add_any dot_general mul neg reduce_sum square sub")
+_KEEP_INFINITIES = names("abs add add_any dot_general mul neg reduce_sum square sub")
 # A NaN that these leave out is discarded, not swallowed: it has no effect on the result.
-_KEEP_OR_DISCARD = SELECTIONS | _names("""
+_KEEP_OR_DISCARD = SELECTIONS | names("""
     conv_general_dilated dynamic_slice dynamic_update_slice gather ragged_dot_general reduce_scatter
     reduce_window_max reduce_window_min reduce_window_sum scatter scatter-add scatter-mul scatter-sub select_n tie
     unreduced_reduce_scatter""")
@@ -132,13 +133,9 @@ def can_be_nan(atom: Atom) -> bool:
     return is_array(atom) and has_nan(type_of(atom).dtype)
 
 
+@functools.cache
 def has_nan(dtype: Any) -> bool:
-    if dtype not in _HAS_NAN:
-        _HAS_NAN[dtype] = jnp.issubdtype(dtype, jnp.inexact) and bool(np.isnan(np.array(np.nan).astype(dtype)))
-    return _HAS_NAN[dtype]
-
-
-_HAS_NAN: dict[Any, bool] = {}
+    return jnp.issubdtype(dtype, jnp.inexact) and bool(np.isnan(np.array(np.nan).astype(dtype)))
 
 
 def is_nan_literal(atom: Atom) -> bool:

@@ -14,37 +14,32 @@ from jaxact._src.compat.arithmetic import is_bookkeeping
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.in_place import history_of
+from jaxact._src.errors.analysis.operations import names
 from jaxact._src.rewrite.builder import Atom, type_of, variables
 from jaxact._src.rewrite.flow import Flow, handovers
 from jaxact._src.rewrite.walk import Op
 from jaxact._src.source import provenance
-from jaxact._src.source.frames import Owner, owner_of
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
 
 # These overflow by so much that the reciprocal is zero, to the last bit.
-EXPONENTIALS = _names("accurate_exp accurate_exp2 accurate_expm1 cosh exp exp2 expm1 sinh")
-_ARITHMETIC = _names("""
+EXPONENTIALS = names("accurate_exp accurate_exp2 accurate_expm1 cosh exp exp2 expm1 sinh")
+_ARITHMETIC = names("""
     add add_any convert_element_type cumprod cumsum dot_general integer_pow mul reduce_prod reduce_sum square sub""")
 _FLOAT_MAKERS = EXPONENTIALS | _ARITHMETIC | operations.SUMS_OVER_DEVICES
-_FLOAT_MAKERS |= _names("conv_general_dilated div pow ragged_dot_general reduce_window_sum scaled_dot")
-_FLOAT_MAKERS |= _names("scatter-add scatter-mul scatter-sub")
-_INTEGER_MAKERS = _ARITHMETIC | _names("abs neg")
+_FLOAT_MAKERS |= names("conv_general_dilated div pow ragged_dot_general reduce_window_sum scaled_dot")
+_FLOAT_MAKERS |= names("scatter-add scatter-mul scatter-sub")
+_INTEGER_MAKERS = _ARITHMETIC | names("abs neg")
 # An integer that these take was meant to wrap.
-HASHING = _names("and bitcast_convert_type or rem shift_left shift_right_arithmetic shift_right_logical xor")
+HASHING = names("and bitcast_convert_type or rem shift_left shift_right_arithmetic shift_right_logical xor")
 # An infinite operand leaves an infinity or a NaN in the result...
-_KEEPING = _names("abs add add_any cbrt cumsum dot_general log log1p mul neg reduce_sum sqrt square sub")
+_KEEPING = names("abs add add_any cbrt cumsum dot_general log log1p mul neg reduce_sum sqrt square sub")
 # ...or may.
 _PASSING = (
     _KEEPING
     | _FLOAT_MAKERS
     | {operations.MODELLED}
-    | _names("clamp cummax cummin max min reduce_max reduce_min sort top_k")
+    | names("clamp cummax cummin max min reduce_max reduce_min sort top_k")
 )
-_POLES = _names("accurate_log accurate_log1p atanh div erf_inv lgamma log log1p log2 pow rsqrt")
+_POLES = names("accurate_log accurate_log1p atanh div erf_inv lgamma log log1p log2 pow rsqrt")
 
 
 def is_float(atom: Atom) -> bool:
@@ -209,5 +204,5 @@ def _may_pass_an_infinity(op: Op) -> bool:
 
 
 def _is_jaxs_own(op: Op) -> bool:
-    inside = itertools.takewhile(lambda frame: owner_of(frame.file) <= Owner.JAX, provenance.stack_of(op))
+    inside = provenance.inside_jax(provenance.stack_of(op))
     return any(is_bookkeeping(frame.file, frame.function) for frame in inside)

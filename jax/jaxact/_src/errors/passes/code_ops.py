@@ -43,6 +43,11 @@ def cleared(condition: Array, entry: Array) -> Array:
     return _choose(condition, _CLEAR, entry)
 
 
+def split(entry: Array, condition: Array) -> tuple[Array, Array]:
+    """The codes where a condition holds, and the others."""
+    return _choose(condition, entry, _CLEAR), cleared(condition, entry)
+
+
 def is_overflow(entry: Array) -> Array:
     return lax.bitwise_and(codes.at_least(entry, codes.OVERFLOW), codes.below(entry, codes.FAULT))
 
@@ -72,7 +77,7 @@ def of_rejections(
             is_previous = is_previous & (value != 0).any()
         rejects[i] = is_previous & ~spoilt[i]
     rejected = _choose(predicate, rejects[1], rejects[0])
-    return _choose(rejected, entry, _CLEAR), cleared(rejected, entry)
+    return split(entry, rejected)
 
 
 def of_failed_candidates(entry: Array, candidate: Array) -> tuple[Array, Array]:
@@ -83,11 +88,7 @@ def of_failed_candidates(entry: Array, candidate: Array) -> tuple[Array, Array]:
 def in_branches(entry: Array, index: Array, *, branches: tuple[int, ...]) -> tuple[Array, Array]:
     """Splits the codes of a `cond`'s index, by whether it took one of these branches."""
     taken = functools.reduce(lax.bitwise_or, [index == branch for branch in branches])
-    return _choose(taken, entry, _CLEAR), cleared(taken, entry)
-
-
-def while_running(entry: Array, running: Array) -> tuple[Array, Array]:
-    return _choose(running, entry, _CLEAR), cleared(running, entry)
+    return split(entry, taken)
 
 
 def keeping_sites(ended: Array, kept: Array, *, sites: tuple[int, ...], period: int) -> tuple[Array, Array]:
@@ -143,7 +144,7 @@ def with_all_nans(
     """
     shape = next(x.shape for x in (value, entry) if x is not None)
     entry = jnp.broadcast_to(_CLEAR if entry is None else entry, shape)
-    overflows, entry = _choose(is_overflow(entry), entry, _CLEAR), cleared(is_overflow(entry), entry)
+    overflows, entry = split(entry, is_overflow(entry))
     nan = lax.full(shape, False) if value is None else is_nan(value)
     fault = _choose(nan, np.uint32(tolerated), _CLEAR) if tolerated else _code_or_element(shape, code, asked)
     made = lax.bitwise_and(nan, lax.eq(entry, _CLEAR))

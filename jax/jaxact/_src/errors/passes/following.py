@@ -80,7 +80,7 @@ class FaultFollowing(Following):
         running = body.inputs[op.fixed] if op.name == "while" else None
         if running and (entry := self.codes_of(running)) and self.accepts_rejections:
             # A spoilt test that made the loop go on is a retry. One that ends it looks like convergence.
-            self.codes[running] = self._reject(op, running, *self.builder.emit(code_ops.while_running, entry, running))
+            self.codes[running] = self._reject(op, running, *self.builder.emit(code_ops.split, entry, running))
 
     def leave(self, op: Op, body: Block) -> None:
         super().leave(op, body)

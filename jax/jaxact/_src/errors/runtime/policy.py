@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jaxact._src.errors.analysis import settings
+from jaxact._src.errors.analysis import operations, settings
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.explain import explain
 from jaxact._src.errors.diagnose.findings import Finding
@@ -20,8 +20,6 @@ from jaxact._src.errors.report.origin import Origin
 from jaxact._src.errors.report.warning import Handled, JaxValueWarning
 from jaxact._src.errors.runtime.call import PythonCall, afterwords
 from jaxact._src.errors.runtime.state import Ledger, local
-
-_ORDERINGS = ("ge", "gt", "le", "lt")
 
 # Set by the command: what a fault outside every scope does, in place of waiting to be collected.
 on_fault: Callable[[JaxValueError], None] | None = None
@@ -118,9 +116,9 @@ def _as_a_masked_entry(origin: Origin) -> Handled | None:
     """An entry that is masked with -inf fails every comparison, as the NaN of its difference from another does."""
     swallower = origin.effect and origin.effect.swallowed_by
     is_masked = origin.operation == "sub" and origin.operands == (-math.inf, -math.inf)
-    return (
-        Handled("masked", swallower.location) if is_masked and swallower and swallower.operation in _ORDERINGS else None
-    )
+    if is_masked and swallower and swallower.operation in operations.ORDERINGS:
+        return Handled("masked", swallower.location)
+    return None
 
 
 def _warn(origin: Origin, handled: Handled) -> None:
