@@ -2,6 +2,7 @@
 
 import functools
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ from absl.testing import absltest, parameterized
 from jax import P, lax
 from jax.experimental import pallas, sparse
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.interpreters import mlir
 
 import jaxact
 from tests.errors.support import error_of, marked_fault
@@ -41,6 +43,14 @@ def interpreted(kernel, x, **options):
 
 def max_pool(x, window=(1, 2), strides=(1, 2), padding="VALID"):
     return lax.reduce_window(x, -np.inf, lax.max, window, strides, padding)
+
+
+def as_a_primitive(function):
+    """As a library wraps a function to give it rules of its own."""
+    primitive = jax.extend.core.Primitive(function.__name__)
+    primitive.def_abstract_eval(lambda *avals: jax.make_jaxpr(function)(*avals).out_avals[0])
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    return primitive.bind
 
 
 # Sums into a buffer
@@ -366,6 +376,25 @@ class PrimitivesTest(parameterized.TestCase):
         self.assertIsNone(error_of(step, weights, np.array([0, 1, 9]), np.tile([True, True, False], (3, 1))))
         self.assertIn("index 9", str(error_of(step, weights, np.array([0, 1, 9]), causal.T)))
         self.assertIn("index 8", str(error_of(step, weights, np.array([0, 8, 9]), causal)))
+
+    def test_a_primitive_of_a_library_is_checked_inside(self):
+        def set_if(buffer, index, is_wanted):
+            return buffer.at[index].set(lax.select(is_wanted, np.float32(7), jnp.copy(buffer[index])))
+
+        update = jax.jit(as_a_primitive(set_if))
+        self.assertIsNone(error_of(update, WITH_ZERO, 3, False))
+        error = error_of(update, WITH_ZERO, 3, True)
+        self.assertEqual((error.origin.index.value, error.origin.location.function), (3, "set_if"))
+
+    def test_diffrax_saves_in_lanes_that_finish_apart(self):
+        def saved_times(y0):
+            times = diffrax.SaveAt(ts=jnp.array([0.1, 0.3, 1.0]))
+            term, controller = diffrax.ODETerm(lambda t, y, _: -y * y), diffrax.PIDController(1e-3, 1e-5)
+            return diffrax.diffeqsolve(
+                term, diffrax.Heun(), 0, 1, 0.1, y0, stepsize_controller=controller, saveat=times
+            ).ts
+
+        self.assertIsNone(error_of(lambda: np.asarray(jax.vmap(saved_times)(jnp.array([0.1, 5.0])))))
 
     def test_a_zero_does_not_hide_an_infinity_from_a_product(self):
         product = jax.jit(lambda x: (jnp.eye(3) @ (1 / x[:, None]))[0])

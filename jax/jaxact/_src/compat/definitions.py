@@ -1,13 +1,14 @@
-"""JAX's own definitions, in plain operations, of the primitives that are made of them."""
+"""The definitions, in plain operations, of the primitives that are made of them."""
 
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 
 from jaxact._src.compat import jax_files, jax_internals
 
@@ -20,6 +21,7 @@ _SPARSE = {
 }
 SPARSE = frozenset(f"{layout}_{name}" for layout, names in _SPARSE.items() for name in names)
 
+_LOWER_FUN = jax_internals.mlir.lower_fun(print).__code__
 _INDEXING = (os.path.join("numpy", "indexing.py"), os.path.join("lax", "slicing.py"))
 
 
@@ -44,6 +46,20 @@ def interpreted_kernel(eqn: JaxprEqn) -> Callable[..., Any] | None:
         return None
     interpreter = sys.modules["jax._src.pallas.hlo_interpreter"]
     return functools.partial(interpreter.pallas_call_hlo_interpret, **params | {"debug": False})
+
+
+def lowered_function(primitive: Primitive) -> Callable[..., Any] | None:
+    """The function that `mlir.lower_fun` was given for a primitive, if that is its lowering on every platform."""
+    mlir = jax_internals.mlir
+    entry = mlir._lowerings.get(primitive)
+    if entry is None or any(primitive in rules for rules in mlir._platform_specific_lowerings.values()):
+        return None
+    return _function_in(entry.rule) if getattr(entry.rule, "__code__", None) is _LOWER_FUN else None
+
+
+@functools.cache
+def _function_in(rule: Callable[..., Any]) -> Callable[..., Any]:
+    return inspect.getclosurevars(rule).nonlocals["fun"]
 
 
 def traced_in_place_of(

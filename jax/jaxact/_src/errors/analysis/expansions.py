@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from jaxact._src.errors.analysis import operations
 from jaxact._src.rewrite import walk
 from jaxact._src.rewrite.builder import Builder, type_of
 from jaxact._src.rewrite.walk import Expansion
+from jaxact._src.source.frames import Owner, owner_of
 
 _LONGEST_FOLD = 64  # Steps. A longer reduction is folded in pieces, side by side.
 _CAN_FAIL = operations.PARTIAL | {"dynamic_slice", "gather", "integer_pow", "pow"}
@@ -29,14 +31,39 @@ mlir.register_lowering(uninitialized_p, lambda context, *, aval: [mlir.ir_consta
 
 def expansion_of(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn]) -> Expansion | None:
     """None for an operation that is followed by a rule, or not at all."""
-    finder = FINDERS.get(eqn.primitive.name)
-    function = finder and finder(eqn)
+    if (finder := FINDERS.get(eqn.primitive.name)) is None:
+        return _of_a_library(eqn, enclosing)
+    function = finder(eqn)
     if function is None or (jaxpr := _traced(eqn, enclosing, function)) is None:
         return None
     if eqn.primitive.name == "pallas_call":
         return Expansion(_with_uninitialized_memory(jaxpr), is_model=False)
     has_effects = any(not isinstance(effect, jax_internals.AxisEffect) for effect in jaxpr.effects)
     return None if has_effects else Expansion(jaxpr, is_model=True)  # They would happen twice.
+
+
+def _of_a_library(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn]) -> Expansion | None:
+    """A primitive from outside JAX that is lowered as a JAX function is just a call of that function."""
+    function = definitions.lowered_function(eqn.primitive)
+    if function is None or not _is_a_librarys(function):
+        return None
+    jaxpr = _traced(eqn, enclosing, functools.partial(function, **eqn.params))
+    if jaxpr is None or jax_internals.uses_refs(jaxpr) or not jaxpr.effects <= eqn.effects:
+        return None
+    declared, found = ([aval.update_weak_type(False) for aval in avals] for avals in (_out_avals(eqn), jaxpr.out_avals))
+    return Expansion(jaxpr, is_model=False) if declared == found else None
+
+
+def _out_avals(eqn: JaxprEqn) -> list[Any]:
+    return [var.aval for var in eqn.outvars]
+
+
+@functools.cache
+def _is_a_librarys(function: Callable[..., Any]) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is not None and owner_of(code.co_filename) > Owner.JAX
 
 
 def _traced(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn], function: Callable[..., Any]) -> Jaxpr | None:

@@ -17,7 +17,7 @@ from jaxact._src.source import provenance
 
 LAYOUT = ("broadcast_in_dim", "pvary", "reshape", "transpose")
 
-_MOVES = (*LAYOUT, "squeeze")
+_MOVES = (*LAYOUT, "copy", "squeeze")
 _READS = ("dynamic_slice", "gather")
 
 
@@ -97,7 +97,7 @@ def _as_written(indices: Sequence[Atom], graph: Graph) -> list[Var]:
     found = []
     for var in variables(indices):
         op = graph.producer(var)
-        if op and op.name in (*LAYOUT, "concatenate", "convert_element_type", "stack"):
+        if op and op.name in (*LAYOUT, "concatenate", "convert_element_type", "copy", "stack"):
             found += _as_written(op.inputs, graph)
         elif op and op.name == "select_n" and prepares_an_index(op):
             found += _as_written(op.inputs[1:2], graph)
