@@ -5,6 +5,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 # These match .bazelrc and xla/copts.bzl. Each instruction set is switched on in its own source file.
 COMPILE_OPTIONS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden"]
@@ -39,6 +40,12 @@ class BuildExtension(build_ext):
         super().build_extension(extension)
 
 
+class BuildPython(build_py):
+    def run(self) -> None:
+        super().run()
+        self.copy_file("jax/jaxact.pth", self.build_lib)  # Python runs it at start-up, for JAXACT=1.
+
+
 setup(
     ext_modules=[
         Extension(
@@ -52,7 +59,7 @@ setup(
             py_limited_api=True,
         )
     ],
-    cmdclass={"build_ext": BuildExtension},
+    cmdclass={"build_ext": BuildExtension, "build_py": BuildPython},
     options={
         "bdist_wheel": {"py_limited_api": "cp312"},
         # The default, `build`, is the file BUILD where case does not count.

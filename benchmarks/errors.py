@@ -23,7 +23,7 @@ from jax.experimental import checkify
 
 import jaxact
 from benchmarks.support import models
-from benchmarks.support.checks import at_scale, internals
+from benchmarks.support.checks import at_scale, internals, known_faults
 from benchmarks.support.checks.selection import Selection
 from benchmarks.support.timing import print_table, time_side_by_side
 
@@ -267,7 +267,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(run_time, first_call, dispatch, eager, donation, scaling, explaining, memory),
-        *(at_scale.runs, at_scale.cliffs, at_scale.explaining_at_scale),
+        *(at_scale.runs, at_scale.cliffs, at_scale.explaining_at_scale, known_faults.known_faults),
     )
 }
 

@@ -34,6 +34,13 @@ py_library(
     deps = [":rewrite"],
 )
 
+py_library(
+    name = "process",
+    srcs = glob(["jaxact/_src/process/**/*.py"]),
+    data = ["jaxact.pth"],
+    deps = ["//jax/jaxact/_src/errors"],
+)
+
 [py_library(
     name = part,
     srcs = glob([
@@ -46,7 +53,7 @@ py_library(
         ":compat",
         "//jaxlib",
     ],
-    "errors": ["//jax/jaxact/_src/errors"],
+    "errors": [":process"],
     "numerics": [":compat"],
     "shapes": [":compat"],
     "sharding": [

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         NaNError,
         ValueOverflowError,
         checked,
+        disable,
+        enable,
         error_checking_behavior,
         ignore,
         raise_if_error,
@@ -31,6 +33,8 @@ __all__ = [
     "NaNError",
     "ValueOverflowError",
     "checked",
+    "disable",
+    "enable",
     "error_checking_behavior",
     "ignore",
     "raise_if_error",
@@ -46,6 +50,14 @@ def __getattr__(name: str) -> Any:
         globals()[name] = getattr(importlib.import_module("jaxact.errors"), name)
         return globals()[name]
     raise AttributeError(f"module 'jaxact' has no attribute {name!r}")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module("jaxact._src.process.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module("jaxact._src.process.notebook").unload(shell)
 
 
 def __dir__() -> list[str]:

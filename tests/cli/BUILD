@@ -1,7 +1,23 @@
+load("@pypi//:defs.bzl", "JAX_ENVIRONMENTS")
+load("@rules_python//python:defs.bzl", "py_library")
 load("//tools:jax_test.bzl", "jax_test")
+
+py_library(
+    name = "support",
+    testonly = True,
+    srcs = ["support.py"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//jax:jaxact"],
+)
 
 jax_test(
     name = "command_test",
     data = ["//examples:cooling.py"],
-    deps = ["//jax:jaxact"],
+    deps = [":support"],
+)
+
+jax_test(
+    name = "processes_test",
+    jax_versions = JAX_ENVIRONMENTS.keys()[:1],  # The newest.
+    deps = [":support"],
 )

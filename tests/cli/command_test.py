@@ -1,39 +1,17 @@
 """`python -m jaxact`, and `pytest --jaxact`, in real processes."""
 
 import json
-import os
-import re
 import socket
 import subprocess
 import sys
-import tempfile
 import textwrap
 from pathlib import Path
 
 from absl.testing import absltest, parameterized
 
+from tests.cli.support import JAX, Case
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cooling.py"
-os.environ.pop("PYTHONSAFEPATH", None)  # Bazel sets it, and users do not.
-JAX = "import jax, jax.numpy as jnp\n"
-
-
-class Case(parameterized.TestCase):
-    def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
-
-    def write(self, name, text):
-        path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
-        return name
-
-    def python(self, *args):
-        run = subprocess.run([sys.executable, *args], cwd=self.folder, capture_output=True, text=True, timeout=120)
-        return run.returncode, run.stdout, run.stderr
-
-    def jaxact(self, *args):
-        status, stdout, stderr = self.python("-m", "jaxact", *args)
-        return status, stdout, re.sub(r"(?m)^jaxact: (found|\d+ s:) .*\n", "", stderr)  # Progress, on a slow machine.
 
 
 class AsPythonWouldTest(Case):
@@ -73,7 +51,7 @@ class AsPythonWouldTest(Case):
 
     @parameterized.parameters(
         (["absent.py"], "can't open 'absent.py'"),
-        (["--nan", "warn", "x.py"], "invalid choice: 'warn'"),
+        (["--nan", "stop", "x.py"], "invalid choice: 'stop'"),
         ([], "name a script"),
     )
     def test_bad_input(self, args, message):

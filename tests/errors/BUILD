@@ -15,11 +15,13 @@ py_library(
     "causes_test",
     "donation_test",
     "explaining_test",
+    "known_sites_test",
     "overflow_test",
     "placement_test",
     "primitives_test",
     "running_ahead_test",
     "scopes_test",
+    "suspending_test",
     "verdicts_test",
     "warnings_test",
 ]]
@@ -32,8 +34,11 @@ jax_test(
     ],
 )
 
-jax_test(
-    name = "export_test",
-    data = glob(["stored/*"]),
+[jax_test(
+    name = name,
+    data = glob(["stored/**"]),
     deps = [":support"],
-)
+) for name in [
+    "dump_test",
+    "export_test",
+]]

@@ -11,7 +11,7 @@ from jax import lax
 
 import jaxact
 from jaxact._src.errors.diagnose import replays
-from jaxact._src.errors.runtime import policy
+from jaxact._src.errors.runtime import sites
 from tests.errors.support import error_of, marked_fault
 
 HALVES = np.array([1, 300, -2], np.float16)
@@ -132,7 +132,7 @@ class OverflowTest(parameterized.TestCase):
             self.assertIsNone(error_of(enter, np.array([1, 2**40])))
 
     def test_it_warns_by_default_and_then_costs_no_replay(self):
-        policy.warned.clear()
+        sites.forget()
         function = jaxact.checked(jax.jit(lambda x: infinite_loss(x)))
         with warnings.catch_warnings(record=True, action="always") as seen:
             for _ in range(2):

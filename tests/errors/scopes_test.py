@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
-from jax.experimental import io_callback
+from jax.experimental import io_callback, serialize_executable
 from jax.experimental.xla_metadata import set_xla_metadata
 
 import jaxact
@@ -288,6 +288,24 @@ class CheckedTest(parameterized.TestCase):
                 outputs = jaxact.checked(step)(w, jax.random.key(seed)), step(w, jax.random.key(seed))
                 for ours, stock in zip(*map(jax.tree.leaves, outputs)):
                     self.assertTrue((ours == stock).all())
+
+    def test_the_hooks_leave_no_frames_in_a_traceback(self):
+        try:
+            with jaxact.error_checking_behavior(all="raise"):
+                jax.jit(lambda x: x.absent)(1)
+        except AttributeError as error:
+            files = {frame.filename for frame in traceback.extract_tb(error.__traceback__)}
+        self.assertEqual(files, {__file__})
+
+    def test_an_executable_is_serialized(self):
+        with jaxact.error_checking_behavior(all="raise"):
+            compiled = jax.jit(lambda x, i: jnp.log(x[i])).lower(jnp.ones(2), 0).compile()
+            devices = jax.devices()[:1]
+            stored = serialize_executable.serialize(compiled)
+            loaded = serialize_executable.deserialize_and_load(*stored, execution_devices=devices)
+            self.assertEqual(loaded(jnp.ones(2), 1), 0)
+            loaded(-jnp.ones(2), 1)
+            self.assertRaises(jaxact.NaNError, jaxact.raise_if_error)
 
 
 if __name__ == "__main__":

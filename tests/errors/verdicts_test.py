@@ -385,6 +385,18 @@ def masked_updates_of_a_dynamic_slice(x, i):
     return store(rows, i[1]), jax.vmap(store)(jnp.stack([rows] * 3), i)
 
 
+@case(SIGNED, BEYOND, eager=False)
+def a_masked_update_that_reads_in_a_branch(x, i):
+    j = i[1]
+    return lax.dynamic_update_index_in_dim(x, lax.cond(j < 3, lambda: x.sum(), lambda: x[j]), j, 0)
+
+
+@case(SIGNED, BEYOND, says=["index 3"])
+def a_masked_update_whose_branch_writes_something_new(x, i):
+    j = i[1]
+    return lax.dynamic_update_index_in_dim(x, lax.cond(j > 0, lambda: x.sum(), lambda: x[j]), j, 0)  # FAULT: oob
+
+
 @case(SIGNED, BEYOND, says=["index 3"])
 def a_masked_update_whose_read_is_used(x, i):
     old = x[i]  # FAULT: oob

@@ -13,7 +13,7 @@ from jax import lax
 
 import jaxact
 from jaxact._src.errors.diagnose import replays
-from jaxact._src.errors.runtime import policy
+from jaxact._src.errors.runtime import sites
 from tests.errors.support import error_of, marked_fault
 
 
@@ -85,7 +85,7 @@ def eager(function):
 
 class WarningsTest(parameterized.TestCase):
     def setUp(self):
-        policy.warned.clear()
+        sites.forget()
         self.seen = self.enterContext(warnings.catch_warnings(record=True, action="always"))
 
     def assertWarnedOnce(self, how):

@@ -43,6 +43,10 @@ DELIBERATE_FAULTS = [
     ("optax", "test_apply_if_finite", "jnp.arctanh(x)"),
     # The line search is led to log(0), to see it fail and print why.
     ("optax", "test_failure_inf_value", "jnp.log(x)"),
+    # The data starts and ends with NaNs, which the test expects in the result.
+    ("diffrax", "test_interpolation_coeffs", "already NaN"),
+    # The test passes in a mean of 0, to see it refused.
+    ("numpyro", "requires_positive_mean", "jnp.divide(concentration, mean)"),
     # The test passes in a subnormal, and expects the infinite gradient.
     ("numpyro", "test_log1mexp_grad_stable", "1 / 1e-40"),
 ]

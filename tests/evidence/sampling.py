@@ -79,9 +79,9 @@ class _Sampler:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item):
         if self._options.jaxact:
-            from jaxact._src.errors.runtime import policy
+            from jaxact._src.errors.runtime import sites
 
-            policy.warned.clear()  # Or only the first test to reach a line would count as warned.
+            sites.forget()  # Or only the first test to reach a line would count as warned.
         random.seed(0)
         np.random.seed(0)
         record = {"key": self._keys[item], "test": item.nodeid, "text": "", "warnings": []}

@@ -27,10 +27,18 @@ jax_test(
 )
 
 jax_test(
+    name = "long_run_test",
+    timeout = "long",
+    data = ["long_run.py"],
+    jax_versions = JAX_ENVIRONMENTS.keys()[:1],
+    deps = ["//tests/cli:support"],
+)
+
+jax_test(
     name = "notebook_test",
     timeout = "long",
     data = glob(["research/*.py"]),
-    tags = ["manual"],
+    jax_versions = JAX_ENVIRONMENTS.keys()[:1],
     deps = [
         "//jax:jaxact",
         "//tests/errors:support",

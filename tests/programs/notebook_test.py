@@ -77,6 +77,16 @@ class NotebookTest(parameterized.TestCase):
         self.assertIn("jnp.arange(3) > 1", cell.report)
         self.run_healthy("jaxact.raise_if_error()")
 
+    def test_the_extension(self):
+        self.run_healthy("%load_ext jaxact\nf = jax.jit(lambda x: jnp.log(x))\ny = f(1.0)")
+        self.addCleanup(self.run_healthy, "%unload_ext jaxact\nprint(f(-1.0))")
+        for fault in ("y = f(-1.0)", "z = jnp.sqrt(-jnp.ones(2))"):
+            cell = self.run_cell(f"{fault}\nprint('went on')")
+            self.assertEqual((cell.error, cell.printed[-8:]), ("NaNError", "went on\n"))
+            self.assertRegex(cell.report, r"Cell In\[\d+\]:[12] in")
+            self.assertEqual(self.run_healthy("print(f(1.0))"), "0.0\n")
+        self.assertIn("JaxValueWarning", self.run_healthy("jaxact.enable(nan='warn')\nprint(f(-1.0))"))
+
 
 if __name__ == "__main__":
     absltest.main()

@@ -15,20 +15,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "jaxact_ignore(*categories): exempt a test from these checks, or from all")
     if config.getoption("jaxact"):
-        config.pluginmanager.register(_Checks())
+        from jaxact._src.process.options import Options
+
+        try:
+            options = Options.of_the_project(config.rootpath)
+            options.check_paths()
+        except ValueError as error:
+            raise pytest.UsageError(f"jaxact: {error}") from None
+        config.pluginmanager.register(_Checks(options))
 
 
 class _Checks:
+    def __init__(self, options: Any) -> None:
+        self._options = options
+        self._supervisor: Any = None
+
     def pytest_collection_finish(self) -> None:
         """By now every `conftest.py` has had its chance to configure JAX."""
-        import jax
+        from jaxact._src.process.supervisor import Supervisor
 
-        from jaxact._src.errors.analysis import settings
-        from jaxact._src.errors.hooks import interception
+        self._supervisor = Supervisor(self._options)
+        self._supervisor.turn_on(self._options)
 
-        interception.install()
-        settings.default = settings.EVERYTHING
-        jax.clear_caches()  # Whatever ran during collection was compiled without checks.
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._supervisor:
+            for line in self._supervisor.summary():
+                terminalreporter.write_line(line)
+            self._supervisor.turn_off()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:

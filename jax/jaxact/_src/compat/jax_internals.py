@@ -31,6 +31,7 @@ try:
         shard_map,
         source_info_util,
         stages,
+        traceback_util,
     )
     from jax._src import flattree as flat_tree
     from jax._src import mesh as meshes
@@ -150,6 +151,11 @@ def record_own_tracebacks() -> None:
     pjit._trace_for_jit = afresh(pjit._trace_for_jit)
     memoize = partial_eval._memoize  # Of the rules of a `custom_jvp`, which are traced when they are first needed.
     partial_eval._memoize = lambda rule: memoize(afresh(rule))
+
+
+def hide_from_tracebacks(folder: str) -> None:
+    """JAX then filters the frames of those files out of an exception's traceback, as it does its own."""
+    traceback_util.register_exclusion(folder)
 
 
 def allow_everywhere(effect_type: type) -> None:
@@ -385,3 +391,5 @@ def executable_of(compiled: Any) -> Any:
 
 # The attributes of an executable that have an entry for each output.
 PER_OUTPUT = ("out_avals", "_out_shardings", "_xla_out_layouts")
+# The one that `serialize_executable` stores.
+SERIALIZED = "_unloaded_executable"

@@ -5,5 +5,8 @@ py_library(
     name = "errors",
     srcs = glob(["*.py"]),
     visibility = ["//jax:__pkg__"],
-    deps = ["//jax/jaxact/_src/errors/hooks"],
+    deps = [
+        "//jax/jaxact/_src/errors/dumps",
+        "//jax/jaxact/_src/errors/hooks",
+    ],
 )

@@ -1,34 +1,44 @@
 """The ways to turn checks on and off, and to record and collect errors."""
 
-import contextlib
 import functools
 import inspect
+import operator
 from collections.abc import Callable
-from typing import Any, Literal, cast, overload
+from typing import Any, cast, overload
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxact._src.compat import jax_internals
+from jaxact._src.errors import suspending
 from jaxact._src.errors.analysis import settings
-from jaxact._src.errors.analysis.settings import CATEGORIES, Category
+from jaxact._src.errors.analysis.arrays import is_deleted
 from jaxact._src.errors.hooks import interception
-from jaxact._src.errors.report.exceptions import full_report
-from jaxact._src.errors.report.origin import Effect
+from jaxact._src.errors.report.exceptions import JaxValueError, full_report
+from jaxact._src.errors.report.origin import BEHAVIORS, CATEGORIES, Behavior, Category, Effect
 from jaxact._src.errors.runtime import eager_taint, judging, pending
 from jaxact._src.errors.runtime.primitives import boundary_p, report_p
 from jaxact._src.errors.runtime.state import Ledger, ThreadState, local
 
-type Behavior = Literal["ignore", "raise"]
 
-
-class _Scope(contextlib.ContextDecorator):
-    """Changes the settings for a block. It can be entered again, from any thread, while it is in use."""
+class _Scope:
+    """Changes the settings for a block or a function. It can be entered again, from any thread, while it is in use."""
 
     def __init__(self, changes: dict[str, bool], *, collects: bool) -> None:
         self._changes = tuple(changes.items())
         self._collects = collects
+
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
+        if suspending.can_suspend(function):
+            return suspending.scoped(function, lambda *_: self)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self:
+                return function(*args, **kwargs)
+
+        return cast(F, functools.update_wrapper(call, function))
 
     def __enter__(self) -> None:
         if self._collects:
@@ -41,20 +51,33 @@ class _Scope(contextlib.ContextDecorator):
         __tracebackhide__ = True
         state = local.state
         try:
-            if self._collects and state.depth == 1 and jax_internals.outside_transformations():
-                _raise_collected(state, raised)
+            if self._raises(state):
+                _raise(_collected(state, raised, every_task=state.ledger.task is not None), raised)
         finally:
             state.leave()
 
+    def hand_out(self, value: Any, *, is_last: bool) -> None:
+        """A generator may never be resumed, so it raises by the time that it yields."""
+        if not is_last and self._raises(state := local.state):
+            _use_as_results(value, state, None)
+            _raise(pending.collect(state, unused=False))
 
-def _raise_collected(state: ThreadState, raised: BaseException | None, *, unused: bool = True) -> None:
-    """An exception that is already on its way keeps its type, and gets the report as a note."""
-    __tracebackhide__ = True  # For IPython and pytest.
+    def _raises(self, state: ThreadState) -> bool:
+        return self._collects and state.depth == 1 and jax_internals.outside_transformations()
+
+
+def _collected(state: ThreadState, raised: BaseException | None, *, every_task: bool = False) -> JaxValueError | None:
     if isinstance(raised, KeyboardInterrupt):
         state.pending.clear()
-    error = pending.collect(state, unused=unused and raised is None)
+    error = pending.collect(state, unused=raised is None, every_task=every_task)
     if raised is not None:  # It may be why those results were never used.
         state.ledger.unused.clear()
+    return error
+
+
+def _raise(error: JaxValueError | None, raised: BaseException | None = None) -> None:
+    """An exception that is already on its way keeps its type, and gets the report as a note."""
+    __tracebackhide__ = True  # For IPython and pytest.
     if error:
         if raised is None or isinstance(raised, SystemExit | GeneratorExit):
             raise error
@@ -67,14 +90,14 @@ def error_checking_behavior(
     divide: Behavior | None = None,
     oob: Behavior | None = None,
     strict: bool | None = None,
-    overflow: Behavior | Literal["warn"] | None = None,
+    overflow: Behavior | None = None,
 ) -> _Scope:
-    """A context manager and decorator that sets which faults are errors, in this thread.
+    """A context manager and decorator that sets each category to "raise", "warn" or "ignore", in this thread or task.
 
     Errors are recorded without waiting for the device. `raise_if_error` raises the first, and so does the end of
     the outermost scope. A category overrides `all`, and whatever is left out keeps the enclosing value. With
-    `strict=True`, every NaN that is made and every zero divisor is an error, even if it is discarded, and so
-    is whatever would be a warning. `overflow` can also be "warn".
+    `strict=True`, every NaN that is made and every zero divisor is a fault, even if it is discarded or the
+    program deals with it.
 
     >>> import jax.numpy as jnp, jaxact
     >>> with jaxact.error_checking_behavior(all="raise", nan="ignore"):
@@ -84,15 +107,11 @@ def error_checking_behavior(
     """
     given = {"all": all, "nan": nan, "divide": divide, "oob": oob, "overflow": overflow}
     for name, value in given.items():
-        allowed = ("ignore", "warn", "raise") if name == "overflow" else ("ignore", "raise")
-        if value is not None and not (isinstance(value, str) and value in allowed):
-            raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+        if value is not None and not (isinstance(value, str) and value in BEHAVIORS):
+            raise ValueError(f"{name} must be {' or '.join(map(repr, BEHAVIORS))}, not {value!r}.")
     if strict not in (None, True, False):
         raise ValueError(f"strict must be True or False, not {strict!r}.")
-    changes: dict[str, bool] = {name: value != "ignore" for name in CATEGORIES if (value := given[name] or all)}
-    if value := overflow or all:
-        changes["overflow_raises"] = value == "raise"
-    return _Scope(changes if strict is None else changes | {"strict": bool(strict)}, collects=True)
+    return _Scope(settings.changes_for({name: given[name] or all for name in CATEGORIES}, strict), collects=True)
 
 
 @overload
@@ -132,32 +151,74 @@ def checked[F: Callable[..., Any]](function: F) -> F:
         raise TypeError(f"checked takes a function, not {function!r}.")
     interception.install()
     name, is_jitted = getattr(function, "__name__", type(function).__name__), isinstance(function, jax.stages.Wrapped)
+    if not is_jitted and suspending.can_suspend(function):
+        return suspending.scoped(function, functools.partial(_CheckedCall, function, name, False))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        state, own = local.state, Ledger(functools.partial(_names_in, function, args, kwargs), is_jitted)
-        state.enter(settings.ALL_ON, ledger=own)
+        with (scope := _CheckedCall(function, name, is_jitted, args, kwargs)):
+            if jax_internals.outside_transformations():
+                outputs = function(*args, **kwargs)
+            else:
+                args, kwargs = _crossing((args, kwargs), name, outward=False)
+                outputs = _crossing(function(*args, **kwargs), name, outward=True)
+            scope.hand_out(outputs, is_last=True)
+        return outputs
+
+    return cast(F, functools.update_wrapper(call, function, updated=()))
+
+
+class _CheckedCall:
+    __slots__ = ("_call", "_given", "_ledger", "_name")
+
+    def __init__(self, function: Callable[..., Any], name: str, is_jitted: bool, args: Any, kwargs: Any) -> None:
+        self._name, self._call = name, (args, kwargs)
+        self._ledger = Ledger(functools.partial(_names_in, function, args, kwargs), is_jitted)
+        # A Python function may put new arrays into its arguments, as Flax NNX does.
+        self._given = None if is_jitted else _flattened(self._call)
+
+    def __enter__(self) -> None:
+        local.state.enter(settings.ALL_ON, ledger=self._ledger)
+
+    def __exit__(self, kind: Any, raised: BaseException | None, traceback: Any) -> None:
+        __tracebackhide__ = True
+        state = local.state
         try:
-            try:
-                if jax_internals.outside_transformations():
-                    outputs = function(*args, **kwargs)
-                else:
-                    args, kwargs = _crossing((args, kwargs), name, outward=False)
-                    outputs = _crossing(function(*args, **kwargs), name, outward=True)
-            except BaseException as raised:
-                _raise_collected(state, raised)
-                raise
-            if state.pending or eager_taint.marks or own.error:
-                pending.judge_first(state, len(state.pending))
-                for path, leaf in _spoilt_leaves(outputs):
-                    pending.reach(leaf, Effect("output", f"result{jax.tree_util.keystr(path)}" if path else "", name))
-                judging.report_stored(own, name)
-                _raise_collected(state, None, unused=False)
-            return outputs
+            if raised is not None:
+                _raise(self._with_arguments(_collected(state, raised, every_task=True)), raised)
         finally:
             state.leave()
 
-    return cast(F, functools.update_wrapper(call, function, updated=()))
+    def hand_out(self, value: Any, *, is_last: bool) -> None:
+        __tracebackhide__ = True
+        state, own = local.state, self._ledger
+        if state.pending or eager_taint.marks or own.error or own.of_tasks:
+            _use_as_results(value, state, self._name)
+            if is_last:
+                judging.report_stored(own, self._name)
+            _raise(self._with_arguments(pending.collect(state, unused=False, every_task=is_last)))
+
+    def _with_arguments(self, error: JaxValueError | None) -> JaxValueError | None:
+        if error and (given := self._given or _flattened(self._call)):
+            leaves, tree = given
+            alive = [error._restored.get(id(leaf), leaf) if is_deleted(leaf) else leaf for leaf in leaves]
+            now = (_flattened(self._call) or ((), None))[0]
+            is_intact = len(now) == len(alive) and all(map(operator.is_, now, alive))
+            error.arguments, error.keywords = self._call if is_intact else tree.unflatten(alive)
+        return error
+
+
+def _flattened(call: Any) -> tuple[list[Any], Any] | None:
+    try:
+        return jax.tree.flatten(call)
+    except (TypeError, ValueError):  # A dictionary whose keys cannot be sorted.
+        return None
+
+
+def _use_as_results(value: Any, state: ThreadState, function: str | None) -> None:
+    pending.judge_first(state, len(state.pending))
+    for path, leaf in _spoilt_leaves(value):
+        pending.reach(leaf, Effect("output", f"result{jax.tree_util.keystr(path)}" if path else "", function))
 
 
 def _spoilt_leaves(tree: Any) -> list[tuple[Any, Any]]:
@@ -233,7 +294,7 @@ def raise_if_error() -> None:
             "raise_if_error() cannot run under jit, grad, vmap or another transformation, "
             "where the values are not known yet. Call it after the transformed function returns."
         )
-    _raise_collected(local.state, None)
+    _raise(pending.collect(local.state))
 
 
 def _check_category(category: Any) -> None:

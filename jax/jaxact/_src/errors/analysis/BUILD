@@ -10,5 +10,8 @@ py_library(
         "//jax/jaxact/_src/errors/passes:__pkg__",
         "//jax/jaxact/_src/errors/runtime:__pkg__",
     ],
-    deps = ["//jax:source"],
+    deps = [
+        "//jax:source",
+        "//jax/jaxact/_src/errors/report",
+    ],
 )

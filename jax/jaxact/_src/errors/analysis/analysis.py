@@ -1,12 +1,16 @@
 """What every pass over a program needs to know of its operations."""
 
+import copy
 import math
+from collections.abc import Sequence
+from typing import Self
 
 from jax.extend.core import Jaxpr
 
 from jaxact._src.compat import jax_internals
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis import expansions, hazards, operations, settings
+from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.ranges import Ranges
 from jaxact._src.errors.analysis.settings import Settings
 from jaxact._src.rewrite import walk
@@ -32,6 +36,20 @@ class Analysis:
         self._function = provenance.function_provenance(jaxpr.debug_info)
         self._settings = {op: self._scope_of(op) for op in self.graph.ops}
         self.watches_nan = any(s.nan or s.excusing for s in (ambient, *self._settings.values()))
+        self.exemptions: tuple[Exemption, ...] = ()
+        self.exempt = Exemption()  # All of those together.
+
+    def exempting(self, more: Sequence[Exemption]) -> Self:
+        variant = copy.copy(self)
+        variant.exemptions = (*self.exemptions, *more)
+        variant.exempt = Exemption.union(variant.exemptions)
+        return variant
+
+    def excuses_nans_of(self, op: Op, caller: Provenance = Provenance.USER) -> bool:
+        return op in self.exempt.nan_makers or not self.settings(op, caller).nan
+
+    def is_report(self, op: Op) -> bool:
+        return op.name == operations.REPORT and op not in self.exempt.checks
 
     def settings(self, op: Op, caller: Provenance = Provenance.USER) -> Settings:
         """The checks that apply to an operation. `caller` is whoever made the call, for eager operations."""
@@ -41,7 +59,7 @@ class Analysis:
     def hazard(self, op: Op, caller: Provenance = Provenance.USER) -> hazards.Hazard | None:
         """The zero divisor or bad index to look for, unless that check is off or JAX's own algorithm is at work."""
         hazard = self.hazards.get(op)
-        if hazard is None or not getattr(self._settings[op], hazard.category):
+        if hazard is None or op in self.exempt.checks or not getattr(self._settings[op], hazard.category):
             return None
         author = provenance.provenance(provenance.stack_of(op), max(caller, self._function))
         return hazard if author is Provenance.USER else None

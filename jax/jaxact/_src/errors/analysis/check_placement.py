@@ -160,7 +160,7 @@ class Placement(nan_flow.Coverage):
             firm = next((op for op in reversed(swallowers) if not self.is_deferred(op)), None)
             if var in self._required:
                 self.results.update([var] * for_real)
-            elif strict and self.analysis.may_be_nan(var):
+            elif strict and self.analysis.may_be_nan(var) and var not in self._followed:
                 self.made.update([strict] * for_real)
             else:
                 for op in ([firm] if firm else swallowers) * for_real:

@@ -13,7 +13,7 @@ from jax.extend.core import Literal, Var
 from jaxact._src.compat import jax_files
 from jaxact._src.errors.analysis import indexing, operations
 from jaxact._src.errors.analysis.ranges import Ranges
-from jaxact._src.errors.analysis.settings import Category
+from jaxact._src.errors.report.origin import Category
 from jaxact._src.rewrite.builder import Atom, Builder, type_of
 from jaxact._src.rewrite.walk import Graph, Op
 from jaxact._src.source import provenance

@@ -54,9 +54,10 @@ def literal_nans(analysis: Analysis) -> Iterator[Var]:
 
 
 def excused_nans(analysis: Analysis, caller: Provenance = Provenance.USER) -> Iterator[Var]:
-    """The results of operations in which NaNs are ignored."""
+    """The results of operations in which NaNs are ignored, and the inputs that are exempt."""
+    yield from (analysis.graph.main.inputs[position] for position in analysis.exempt.inputs)
     for op in analysis.graph.ops:
-        if not op.bodies and not analysis.settings(op, caller).nan:
+        if not op.bodies and analysis.excuses_nans_of(op, caller):
             yield from filter(analysis.may_be_nan, op.outputs)
 
 

@@ -78,6 +78,7 @@ class Overflows:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._graph = analysis, analysis.graph
         watched = [op for op in self._graph.ops if not op.bodies and op.outputs and analysis.settings(op).overflow]
+        watched = [op for op in watched if op not in analysis.exempt.overflows]
         self.floats = {op for op in watched if op.name in _FLOAT_MAKERS and self._can_be_infinite(op)}
         integers = [op for op in watched if op.name in _INTEGER_MAKERS and self._can_wrap(op)]
         self.integers = {op for op in integers if op.outputs[0] not in self._hashed and not _is_jaxs_own(op)}
@@ -191,7 +192,11 @@ class Overflows:
     def _deliberate(self, infinite_inputs: Collection[int]) -> Iterable[Var]:
         yield from (self._graph.main.inputs[position] for position in infinite_inputs)
         for op in self._graph.ops:
-            if op.name in _POLES or any(map(self._is_infinite_constant, op.inputs)):
+            if (
+                op.name in _POLES
+                or op in self._analysis.exempt.overflows
+                or any(map(self._is_infinite_constant, op.inputs))
+            ):
                 yield from op.outputs if not op.bodies else itertools.chain(op.outputs, *(b.inputs for b in op.bodies))
 
     def _is_infinite_constant(self, atom: Atom) -> bool:

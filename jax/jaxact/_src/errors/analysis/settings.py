@@ -6,16 +6,19 @@ equation, and restores it in the backward pass, which is all that a scope needs.
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, Literal, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from jaxact._src.compat import jax_internals
+from jaxact._src.errors.report.origin import CATEGORIES
 
-type Category = Literal["nan", "divide", "oob", "overflow"]
 type Changes = tuple[tuple[str, bool], ...]
 
-CATEGORIES: tuple[Category, ...] = ("nan", "divide", "oob", "overflow")
-ALL_ON: Changes = tuple((category, True) for category in CATEGORIES)
+# What `checked` does. Whether an overflow is raised is left to the scopes around it.
+ALL_ON: Changes = (
+    *((category, True) for category in CATEGORIES),
+    *((f"{category}_warns", False) for category in CATEGORIES if category != "overflow"),
+)
 METADATA_KEY = "jaxact"
 
 
@@ -25,13 +28,28 @@ class Settings:
     divide: bool = False
     oob: bool = False
     overflow: bool = False
-    overflow_raises: bool = False  # Otherwise it is a warning.
+    nan_warns: bool = False
+    divide_warns: bool = False
+    oob_warns: bool = False
+    overflow_warns: bool = False
+    overflow_raises: bool = False  # With neither of the two, an overflow is a warning unless that is `strict`.
     strict: bool = False
     excusing: bool = False  # NaNs are ignored here but checked further out, so those made here must be known later.
 
     @property
     def active(self) -> bool:
         return self.nan or self.divide or self.oob or self.overflow or self.excusing
+
+    def warns(self, kind: str) -> bool:
+        by_default = kind == "overflow" and not (self.overflow_raises or self.strict)
+        return by_default or getattr(self, f"{kind}_warns", False)
+
+    def outermost(self) -> Self:
+        """With no checks further out."""
+        return dataclasses.replace(self, excusing=False)
+
+    def as_changes(self) -> Changes:
+        return tuple(pair for pair in dataclasses.asdict(self).items() if pair[0] != "excusing")
 
     def updated(self, **changes: bool) -> Self:
         excusing = (self.nan or self.excusing) and not changes.get("nan", self.nan)
@@ -41,8 +59,18 @@ class Settings:
 OFF = Settings()
 EVERYTHING = Settings(nan=True, divide=True, oob=True, overflow=True)
 
-# What holds outside every scope. The command and the pytest plugin set it, before anything is compiled.
+# What holds outside every scope. Whatever changes it has to clear JAX's caches, which do not know of it.
 default = OFF
+
+
+def changes_for(behaviors: Mapping[str, str | None], strict: bool | None) -> dict[str, bool]:
+    """`behaviors` has "raise", "warn" or "ignore" for each category that is to change."""
+    changes = {} if strict is None else {"strict": bool(strict)}
+    for category, behavior in behaviors.items():
+        if behavior:
+            changes |= {category: behavior != "ignore", f"{category}_warns": behavior == "warn"}
+            changes |= {"overflow_raises": behavior == "raise"} if category == "overflow" else {}
+    return changes
 
 
 def current() -> Settings:
@@ -57,6 +85,11 @@ def push(changes: Changes) -> Any:
     """Changes this thread's settings, and returns what `pop` needs to restore them."""
     state = jax_internals.xla_metadata
     return state.swap_local(_changed(state.value, default, changes) if changes else state.value)
+
+
+def pushed() -> Any:
+    """What `pop` needs to come back to the present settings."""
+    return jax_internals.xla_metadata.get_local()
 
 
 def pop(previous: Any) -> None:

@@ -5,6 +5,7 @@ py_library(
     srcs = glob(["*.py"]),
     visibility = [
         "//jax/jaxact/_src/errors:__pkg__",
+        "//jax/jaxact/_src/errors/dumps:__pkg__",
         "//jax/jaxact/_src/errors/hooks:__pkg__",
         "//jax/jaxact/_src/errors/runtime:__pkg__",
     ],

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,11 +16,12 @@ from jaxact._src.errors.analysis.hazards import Index
 from jaxact._src.errors.diagnose import describe, magnitudes, replays, search
 from jaxact._src.errors.diagnose.findings import Finding
 from jaxact._src.errors.diagnose.questions import Questions
+from jaxact._src.errors.diagnose.values import IndexedAxis, Loop, ValueReader
 from jaxact._src.errors.passes import code_ops, codes, infinity
 from jaxact._src.errors.passes.capture import Captured
 from jaxact._src.errors.passes.codes import EventKind
 from jaxact._src.errors.report.causes import cause_of
-from jaxact._src.errors.report.origin import BadIndex, Iteration, Magnitude, Origin, Source
+from jaxact._src.errors.report.origin import Magnitude, Origin, Source
 from jaxact._src.rewrite.builder import type_of
 from jaxact._src.rewrite.rebuild import manual_axes
 from jaxact._src.rewrite.walk import Op
@@ -40,6 +40,10 @@ def explain(finding: Finding) -> Origin:
                 raise
     certainty = "unreplayed" if suspect.certainty == "exact" else suspect.certainty
     return dataclasses.replace(_Inquiry(finding, suspect.code, None).origin(), certainty=certainty)
+
+
+def reader_for(finding: Finding, code: int) -> ValueReader:
+    return _Inquiry(finding, code, None).reader()
 
 
 class _Inquiry:
@@ -112,29 +116,25 @@ class _Inquiry:
         seen: Captured[np.ndarray] = on_device.like([to_host(array) for array in on_device.flat()])
         if not seen.found:
             return {}
-        if flat_element is None:
-            flat_element = int(np.argmax(seen.subject != seen.subject))
-        element = tuple(map(int, np.unravel_index(flat_element, seen.subject.shape)))
-        facts: dict[str, Any] = {"iterations": self._iterations(seen), "operand_source": self._operand_source(element)}
-        facts |= self._device(on_device, seen, element) | self._cause(bool(seen.infinite))
-        facts["magnitudes"] = magnitudes.of_operands(self.op, seen.magnitudes)
-        if isinstance(self.hazard, Index):
-            position = element[:-1] if self.op.name != "eq" else _without(element[:-1], self.hazard.axes[0])
-            return facts | {"element": position, "index": self._bad_index(self.hazard, seen.subject, element)}
-        if self.op.name == operations.REPORT:
-            return facts | {"element": element, "operands": (seen.subject[element].item(),), "operand_source": None}
-        if not seen.values or self.op.name == "select_n":
-            return facts | {"element": element}
-        *operands, result = seen.values[: len(self.op.inputs) + 1]
-        element = (0,) * (result.ndim - len(element)) + element
-        values = [_number(np.broadcast_to(operand, result.shape)[element]) for operand in operands]
-        if self.hazard and self.op.name == "rem":
-            values[1] = type(values[1])(0)
-        if self.op.name == "integer_pow":
-            return facts | {"element": element, "operation": "pow", "operands": (*values, self.op.params["y"])}
-        if all(map(np.isfinite, values)):  # The infinity is in another element.
-            facts.pop("infinity_source", None)
-        return facts | {"element": element, "operands": tuple(values)}
+        reader = self.reader()
+        element = reader.element(seen, flat_element)
+        facts = reader.facts(seen, element) | self._device(on_device, seen, element)
+        facts.update(self._cause(bool(seen.infinite)))
+        if reader.shows == "operands" and reader.power is None and all(map(np.isfinite, facts["operands"])):
+            facts.pop("infinity_source", None)  # The infinity is in another element.
+        return facts | {"operand_source": None if reader.shows == "predicate" else self._operand_source(element)}
+
+    def reader(self) -> ValueReader:
+        op, index = self.op, self.hazard
+        loops = tuple(self._loop(parent) for parent in op.parents() if parent.is_loop)
+        common = loops, magnitudes.types_of_operands(op)
+        if isinstance(index, Index):
+            axes = tuple(self._indexed_axis(index, which) for which in range(len(index.axes)))
+            return ValueReader("index", *common, axes, index.axes[0] if op.name == "eq" else None)
+        if op.name not in operations.ELEMENTWISE or op.name == "select_n":
+            return ValueReader("predicate" if op.name == operations.REPORT else "nothing", *common)
+        power = int(op.params["y"]) if op.name == "integer_pow" else None
+        return ValueReader("operands", *common, has_zero_modulus=bool(self.hazard) and op.name == "rem", power=power)
 
     def _cause(self, has_infinite_operand: bool) -> dict[str, Source]:
         """The argument that held the NaN already, or the infinity that it was made from."""
@@ -194,12 +194,10 @@ class _Inquiry:
         position = next((i for i, var in enumerate(self.graph.main.inputs) if var is atom), None)
         return None if position is None or self.function.is_operation else self._argument(position)
 
-    def _bad_index(self, index: Index, values: np.ndarray, element: tuple[int, ...]) -> BadIndex:
-        which = element[-1]
-        value, size = int(values[element]), index.sizes[which]
-        if value < 0 and self._wraps_negatives(index.parts[which * index.stacked]):
-            value -= size
-        return BadIndex(*map(int, (value, index.axes[which] - self._mapped_axes(index), size, index.windows[which])))
+    def _indexed_axis(self, index: Index, which: int) -> IndexedAxis:
+        numbers = index.axes[which] - self._mapped_axes(index), index.sizes[which], index.windows[which]
+        axis, size, window = map(int, numbers)
+        return IndexedAxis(axis, size, window, self._wraps_negatives(index.parts[which * index.stacked]))
 
     def _mapped_axes(self, index: Index) -> int:
         """How many axes `vmap` put before those of the array that the user indexed."""
@@ -226,17 +224,11 @@ class _Inquiry:
             atom = moved[0]
         return self.function.is_operation or not any(atom is var for var in self.graph.main.inputs)
 
-    def _iterations(self, seen: Captured[np.ndarray]) -> tuple[Iteration, ...]:
-        loops = [op for op in self.op.parents() if op.is_loop]
-        return tuple(self._iteration(loop, int(count)) for loop, count in zip(loops, seen.counts))
-
-    def _iteration(self, loop: Op, count: int) -> Iteration:
+    def _loop(self, loop: Op) -> Loop:
         length = loop.params.get("length")
         written = provenance.jax_functions(provenance.stack_of(loop, self.record.stack))
         name = next((n for n in ("fori_loop", "map") if n in written), "scan" if loop.name == "scan" else "while_loop")
-        return Iteration(
-            name, length - 1 - count if length and loop.params["reverse"] else count, length and int(length)
-        )
+        return Loop(name, length and int(length), bool(loop.params.get("reverse")))
 
     def _device(self, arrays: Captured[Any], seen: Captured[np.ndarray], element: tuple[int, ...]) -> dict[str, Any]:
         sharding = arrays.subject.sharding
@@ -280,13 +272,3 @@ def _at_the_pole(origin: Origin) -> Origin:
         callers=(),
         surfaced_at=origin.location,
     )
-
-
-def _number(value: Any) -> Any:
-    """The Python number with the fewest digits that is the same in the value's own type."""
-    number = value.item()
-    return float(str(value)) if isinstance(number, float) and math.isfinite(number) else number
-
-
-def _without(element: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    return element[:axis] + element[axis + 1 :]

@@ -39,6 +39,12 @@ class Diagnosis:
     findings: tuple[Finding, ...] = ()  # The earliest first.
     spoilt: Mapping[int, Spoilt] = dataclasses.field(default_factory=dict)  # By the position of an output.
 
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it has no fault but those that made the program reject a candidate."""
+        was_rejected = all(finding.handled and finding.handled.how != "tested" for finding in self.findings)
+        return was_rejected and not any(spoilt.is_fault for spoilt in self.spoilt.values())
+
 
 def diagnose(record: Record) -> Diagnosis:
     if not record.can_replay:
@@ -81,7 +87,10 @@ def _flag_is_unexplained(record: Record, outcome: search.Outcome) -> bool:
     is_definite = record.flagged and (record.function.analysis.final or record.flagged != Event(0, EventKind.NAN))
     # Outputs that are alike share one flag.
     in_an_output = record.flagged and record.flagged.kind is EventKind.NAN and any(outcome.summary.nan_tops)
-    return bool(is_definite) and not (outcome.summary.recurred or in_an_output)
+    is_exempt = (
+        record.flagged and record.ops and record.ops[record.flagged.op_index] in record.function.analysis.exempt.checks
+    )
+    return bool(is_definite and not is_exempt) and not (outcome.summary.recurred or in_an_output)
 
 
 class _Reading:

@@ -1,6 +1,6 @@
 """How large a call's values had grown, which is what tells a divergence from a bug."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -14,8 +14,8 @@ from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.walk import Op
 
 
-def of_operands(op: Op, captured: Sequence[np.ndarray]) -> tuple[Magnitude, ...]:
-    return tuple(_magnitude(atom, *row) for atom, row in zip(capture.measured(op), captured))
+def types_of_operands(op: Op) -> tuple[Magnitude, ...]:
+    return tuple(_magnitude(atom, 0, False, False) for atom in capture.measured(op))
 
 
 def of_argument(value: Any, var: Atom, name: str | None) -> Magnitude | None:

@@ -23,9 +23,13 @@ class Questions:
         if not self._path:
             self._last, self._output, self._path = self._first, None, [self._first]
 
+    @property
+    def spans_calls(self) -> bool:
+        return len(self._path) > 1 or self._output is not None
+
     def code(self) -> int:
         """The code of the earliest event in the first call that mattered in the last."""
-        if self._first is self._last and self._output is None:
+        if not self.spans_calls:
             return self._code
         answer, _ = self.ask(None, serial=0)
         own = answer - codes.FOCUS if answer >= codes.FOCUS else answer

@@ -9,12 +9,15 @@ from jaxact._src.compat.host_copies import Copies
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.arrays import is_deleted
+from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.handling import Handling
 from jaxact._src.errors.analysis.overflow import Overflows
+from jaxact._src.errors.analysis.settings import Settings
+from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.passes import codes, screen
 from jaxact._src.errors.passes.codes import Event
 from jaxact._src.errors.passes.taint import Extent
-from jaxact._src.errors.report.origin import Certainty, Source
+from jaxact._src.errors.report.origin import Certainty, Origin, Source
 from jaxact._src.rewrite.walk import Op
 from jaxact._src.source import provenance
 from jaxact._src.source.frames import Frame
@@ -31,6 +34,16 @@ class Function:
     output_count: int
     is_operation: bool
     x64: bool
+
+    def exempting(self, more: Sequence[Exemption]) -> "Function":
+        """The same object each time, since its replays are compiled."""
+        if more and (key := tuple(more)) not in self._variants:
+            self._variants[key] = dataclasses.replace(self, analysis=self.analysis.exempting(more))
+        return self._variants[tuple(more)] if more else self
+
+    @functools.cached_property
+    def _variants(self) -> dict[tuple[Exemption, ...], "Function"]:
+        return {}
 
     @functools.cached_property
     def overflows(self) -> Overflows:
@@ -65,6 +78,10 @@ class Record:
     @property
     def can_replay(self) -> bool:
         return self.args is not None and not any(map(is_deleted, self.args))
+
+    @property
+    def spans_processes(self) -> bool:
+        return not all(getattr(arg, "is_fully_addressable", True) for arg in self.args or ())
 
     @property
     def ops(self) -> Sequence[Op]:
@@ -103,6 +120,23 @@ class Suspect:
     went_backward: bool = False
     is_diagnostic: bool = False  # The program tested for it, and has not computed anything else from it since.
     made_state: int = codes.FOCUS  # The serial of the last call that computed something from it and from other values.
+
+    @property
+    def event(self) -> Event:
+        return self.replay.record.event(self.code)
+
+    @property
+    def op(self) -> Op:
+        return self.replay.record.ops[self.event.op_index]
+
+    @property
+    def settings(self) -> Settings:
+        return self.replay.record.function.analysis.settings(self.op)
+
+    @functools.cached_property
+    def outline(self) -> Origin:
+        """Its origin, as far as that is known without a replay."""
+        return describe.origin_of(self.replay.record.function.analysis, self.event, self.replay.record.stack)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

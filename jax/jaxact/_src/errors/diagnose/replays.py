@@ -1,5 +1,6 @@
 """Runs a recorded call again, in one of the forms that `passes` writes. Each is compiled when it is first needed."""
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 from jax.extend.core import Jaxpr
 
 from jaxact._src.compat import jax_internals
-from jaxact._src.errors.diagnose.record import Function, Replay
-from jaxact._src.errors.passes import base, code_ops, codes
+from jaxact._src.errors.diagnose.record import Function, Record, Replay
+from jaxact._src.errors.passes import base, code_ops, codes, recall
 from jaxact._src.errors.passes.capture import Capture, Captured
 from jaxact._src.errors.passes.infinity import FirstInfinity
 from jaxact._src.errors.passes.locate import Locate
@@ -47,18 +48,13 @@ def taint(
         taint = Taint(record.function.analysis, replay.extent)
         return taint.finish([taint.summary, *taint.marks], taint.more_inputs), None
 
-    marked = [_beside(given.get(i, record.inherited[i].codes), record, i) for i in replay.extent.marked]
-    asked = code_ops.question() if question is None else question
-    inputs = *marked, asked, _word(record.serial if serial is None else serial)
+    inputs = _taint_inputs(replay, code_ops.question() if question is None else question, serial, given)
     (summary, *marks), _ = _run(replay, Stage.FOLLOWING, replay.extent, build, *inputs)
     return Summary.read(jax_internals.local_value(summary)), marks
 
 
 def capture(replay: Replay, event: codes.Event) -> Captured[Any]:
-    def build() -> _Built:
-        capture = Capture(replay.record.function.analysis, replay.record.ops[event.op_index], event.kind)
-        return capture.finish(capture.captured.flat(), capture.more_inputs), capture.captured
-
+    build = functools.partial(_build_capture, replay.record, event)
     results, layout = _run(replay, Stage.CAPTURING, (event.op_index, event.kind), build, _word(event.epoch))
     return layout.like(results)
 
@@ -72,6 +68,28 @@ def first_infinity(replay: Replay, event: codes.Event, window: frozenset[Op]) ->
     return jax_internals.read_bits(found)
 
 
+# These give a program, and its inputs after the call's arguments.
+
+
+def plain_program(record: Record) -> tuple[Jaxpr, list[Any]]:
+    """The user's own, less its side effects."""
+    plain = base.Pass(record.function.analysis, base.Effects.ARE_RECALLED)
+    plain.run(plain.graph.main)
+    return plain.finish(plain.graph.main.outputs, [plain.loan]), [_word(0)]
+
+
+def following_program(replay: Replay, code: int) -> tuple[Jaxpr, list[Any]]:
+    """It gives `Taint.answer`, to the question about this code."""
+    taint = Taint(replay.record.function.analysis, replay.extent)
+    inputs = map(np.asarray, _taint_inputs(replay, code_ops.question(code), None, {}))
+    return taint.finish([taint.answer()], taint.more_inputs), [_word(0), _word(replay.clock_start), *inputs]
+
+
+def capturing_program(replay: Replay, event: codes.Event) -> tuple[Jaxpr, list[Any], Captured[Any]]:
+    jaxpr, layout = _build_capture(replay.record, event)
+    return jaxpr, [*map(_word, (0, replay.clock_start, event.epoch))], layout
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     words = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
     return isinstance(error, MemoryError) or any(word in str(error) for word in words)
@@ -79,6 +97,17 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def _word(number: int) -> np.ndarray:
     return np.asarray(number, codes.DTYPE)
+
+
+def _build_capture(record: Record, event: codes.Event) -> _Built:
+    capture = Capture(record.function.analysis, record.ops[event.op_index], event.kind)
+    return capture.finish(capture.captured.flat(), capture.more_inputs), capture.captured
+
+
+def _taint_inputs(replay: Replay, question: np.ndarray, serial: int | None, given: Mapping[int, Any]) -> list[Any]:
+    record = replay.record
+    marked = [_beside(given.get(i, record.inherited[i].codes), record, i) for i in replay.extent.marked]
+    return [*marked, question, _word(record.serial if serial is None else serial)]
 
 
 def _beside(entry: Any, record: Any, position: int) -> Any:
@@ -98,7 +127,7 @@ def _run(replay: Replay, stage: Stage, key: Any, build: Callable[[], _Built], *m
             jaxpr, layout = build()
             built[key] = padded_jit_params(_jit_params(replay), jaxpr), layout
         params, layout = built[key]
-        with jax.debug_nans(False), jax.debug_infs(False), base.lending(record.callback_results) as loan:
+        with jax.debug_nans(False), jax.debug_infs(False), recall.lending(record.callback_results) as loan:
             results = jax_internals.run_jaxpr(*record.args or (), loan, _word(replay.clock_start), *more, **params)[0]
             return jax.block_until_ready(results), layout
 

@@ -74,7 +74,8 @@ def _whole_extent(record: Record) -> Extent:
     extent = Extent(
         marked=marked, caller=record.caller, is_backward="transpose" in record.transformations, flagged=record.flagged
     )
-    if not (_saw_nan(record) or record.inherited or record.caller > Provenance.ALGORITHM):
+    has_known_nans = record.function.analysis.exempt.has_nans
+    if not (_saw_nan(record) or has_known_nans or record.inherited or record.caller > Provenance.ALGORITHM):
         return dataclasses.replace(extent, nan_makers=frozenset())
     tolerated = {position: spoilt.top for position, spoilt in record.inherited.items() if spoilt.codes is None}
     args = enumerate(record.args or ())
@@ -101,7 +102,9 @@ def _in_the_smallest_window(whole: Replay) -> Outcome:
     record, extent = whole.record, whole.extent
     # A test for NaN outside a window could make a mere warning of what is found inside.
     is_tested = bool(record.function.handling.outputs_after_a_test)
-    has_windows = record.function.analysis.final and not (is_tested or extent.overflows)
+    # Known faults are mostly all that there is, and only the whole program can show that.
+    is_known = bool(record.function.analysis.exemptions) or any(not s.is_fault for s in record.inherited.values())
+    has_windows = record.function.analysis.final and not (is_tested or extent.overflows or is_known)
 
     def attempt(window: frozenset[Op], elsewhere: int = 0) -> Outcome | None:
         """`elsewhere` is the code of the earliest fault that there may be outside the window."""

@@ -29,16 +29,22 @@ class _Lowering:
         return getattr(self._own, name)
 
     def compile(self, *args: Any, **kwargs: Any) -> "_Executable":
-        return _Executable(lambda program: self._lower(program).compile(*args, **kwargs), self._program)
+        unchecked = functools.cache(functools.partial(self._own.compile, *args, **kwargs))
+        return _Executable(lambda program: self._lower(program).compile(*args, **kwargs), self._program, unchecked)
 
 
 class _Executable:
     """Passes for JAX's executable, less the status. It is compiled again if its program gets a successor."""
 
-    def __init__(self, compile_program: Callable[[Program], Any], program: Program) -> None:
+    def __init__(
+        self, compile_program: Callable[[Program], Any], program: Program, unchecked: Callable[[], Any]
+    ) -> None:
         self._compile, self._program, self._inner = compile_program, program, compile_program(program)
+        self._unchecked = unchecked
 
     def __getattr__(self, name: str) -> Any:
+        if name == jax_internals.SERIALIZED:  # Whoever loads it could not take the status off.
+            return getattr(self._unchecked(), name)
         value = getattr(self._inner, name)
         return value[self._program.outputs] if name in jax_internals.PER_OUTPUT else value
 

@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_regis
 from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards, wide_data
 from jaxact._src.errors.passes import host_tests
-from jaxact._src.errors.runtime import donors, pending, shutdown
+from jaxact._src.errors.runtime import donors, pending, shutdown, tasks
 from jaxact._src.errors.runtime.call import PythonCall
 from jaxact._src.errors.runtime.eager_taint import infinities, marks
 from jaxact._src.errors.runtime.program import Program, program_for
@@ -46,7 +47,9 @@ def install() -> None:
             index_modes.install()
             vmap_guards.install()
             wide_data.install()
+            tasks.install()
             jax_internals.record_own_tracebacks()
+            jax_internals.hide_from_tracebacks(str(Path(__file__).parents[2]))
             atexit.register(shutdown.report_uncollected)
             _installed = True
 

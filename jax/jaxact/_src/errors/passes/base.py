@@ -1,36 +1,26 @@
 """What every rewrite of an analysed program does about side effects."""
 
 import enum
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
 
 from jaxact._src.compat import host_copies
-from jaxact._src.compat.host_copies import Copies
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.analysis import Analysis
-from jaxact._src.errors.passes import codes, portable
+from jaxact._src.errors.passes import codes, portable, recall
 from jaxact._src.rewrite.builder import Atom, bare_var, type_of
 from jaxact._src.rewrite.rebuild import Rewriter, manual_axes
 from jaxact._src.rewrite.walk import Op
 
 TICKET, _CALLBACKS = "ticket", "callbacks"
 
-_loans = itertools.count(1)
-_lent: dict[int, Copies] = {}
-
 
 class Effects(enum.Enum):
     HAPPEN = enum.auto()
     ARE_RECORDED = enum.auto()  # They happen, and their results are filed under the register `TICKET`.
-    ARE_RECALLED = enum.auto()  # They do not, and their results are those that `lending` has the number of.
+    ARE_RECALLED = enum.auto()  # They do not, and their results are those that `recall.lending` has the number of.
 
 
 class Pass(Rewriter):
@@ -61,7 +51,9 @@ class Pass(Rewriter):
     def _recall(self, op: Op) -> None:
         arrays = list(filter(operations.is_array, op.outputs))
         types = tuple((type_of(var).shape, type_of(var).dtype) for var in arrays)
-        recalled = dict(zip(arrays, self.builder.emit(_recall, self.registers[TICKET], *self._key(op), types=types)))
+        recalled = dict(
+            zip(arrays, self.builder.emit(recall.recall, self.registers[TICKET], *self._key(op), types=types))
+        )
         for var in op.outputs:
             if var in recalled:
                 self.builder.add(op.eqn.replace([recalled[var]], [var], lax.copy_p, {}, frozenset()))
@@ -79,34 +71,9 @@ class Pass(Rewriter):
         return count, device
 
 
-@contextmanager
-def lending(results: Copies) -> Iterator[np.ndarray]:
-    """Makes the recorded results of callbacks available to replays, under the number that it gives."""
-    number = next(_loans) % codes.FAULT
-    _lent[number] = results
-    try:
-        yield np.asarray(number, codes.DTYPE)
-    finally:
-        del _lent[number]
-
-
 def _with_digit(number: Array, digit: Array, *, base: int) -> Array:
     return number * np.uint32(base) + digit.astype(codes.DTYPE)
 
 
 def _record(ticket: Array, count: Array, device: Array, *results: Array) -> Array:
     return host_copies.copy_to_host(ticket, (count, device), [portable.encode(result) for result in results])
-
-
-def _recall(loan: Array, count: Array, device: Array, *, types: tuple[Any, ...]) -> list[Array]:
-    stored = [portable.encoded_type(shape, dtype) for shape, dtype in types]
-
-    def look_up(key: Any) -> Sequence[np.ndarray]:
-        number, count, device = key.tolist()
-        # A replay that takes another path than its call finds nothing, and will not repeat the fault either.
-        if copies := _lent[number].get((count, device)):
-            return [*map(portable.view, copies, stored)]
-        return [np.zeros(aval.shape, aval.dtype) for aval in stored]
-
-    results = jax.pure_callback(look_up, stored, jnp.stack([loan, count, device]))
-    return [portable.decode(result, dtype) for result, (_, dtype) in zip(results, types)]

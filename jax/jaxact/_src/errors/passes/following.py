@@ -176,7 +176,9 @@ class FaultFollowing(Following):
         if op.name == "select_n" and has_library_nan:
             found = [self._standing_for_earlier_nans(step, found[0])]
         settings = self.analysis.settings(op, self.caller)
-        tolerated = codes.LITERAL if fills else 0 if settings.nan else codes.EXCUSED
+        is_excused = self.analysis.excuses_nans_of(op, self.caller)
+        is_literal = fills and op not in self.analysis.exempt.nan_makers
+        tolerated = codes.LITERAL if is_literal else codes.EXCUSED * is_excused
         least_used = 0
         if not (moved or op.name in operations.SCATTERS or operations.only_converts(op)):
             # NaN padding is the user's to write, but not a gradient that it spoils.
@@ -196,7 +198,7 @@ class FaultFollowing(Following):
             entry, made = self.builder.emit(
                 code_ops.with_all_nans, *arguments, tolerated=tolerated, least_used=least_used
             )
-            if settings.strict and settings.nan and not moved:
+            if settings.strict and not (is_excused or moved):
                 self.sink(op, made)
             return entry
 

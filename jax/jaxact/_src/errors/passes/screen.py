@@ -15,6 +15,7 @@ from jax.extend.core import Literal, Var
 from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.check_placement import Placement
+from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.hazards import Divisor, Index
 from jaxact._src.errors.analysis.overflow import OverflowTests
 from jaxact._src.errors.passes import code_ops, codes, overflow
@@ -75,7 +76,10 @@ def flagged_event(flag: int, op_count: int) -> Event | None:
 
 
 class Screen(FaultFollowing):
-    """After `write`, `flag` is None if no test is needed; `flagged_event` reads it. `trace` is that of its tests."""
+    """After `write`, `flag` is None if no test is needed; `flagged_event` reads it. `trace` is that of its tests.
+
+    Each exemption that is `counted` has a register, which is not zero if one of its faults happened.
+    """
 
     def __init__(
         self,
@@ -85,6 +89,7 @@ class Screen(FaultFollowing):
         precision: Precision = Precision.NEARBY,
         overflow_tests: Callable[[Placement], OverflowTests] = lambda _: OverflowTests(),
         groups: Mapping[Op, int] | None = None,
+        counted: Sequence[Exemption] = (),
     ) -> None:
         super().__init__(analysis, effects)
         precise = precision > Precision.NEARBY
@@ -101,10 +106,17 @@ class Screen(FaultFollowing):
         self._open: list[Op | None] = [None]
         # For each open block, the codes still to be reduced, by register and shape: a kernel for each is enough.
         self._unreduced: list[dict[tuple[Hashable, tuple[Any, ...]], list[Atom]]] = [{}]
-        self.registers[FLAG] = _CLEAR
+        self._counted = counted
+        self.registers |= dict.fromkeys([FLAG, *counted], _CLEAR)
 
     def write(self) -> None:
         main = self.graph.main
+        for position in self.analysis.exempt.inputs if self.follows_literals else ():
+            var = main.inputs[position]
+            self.codes[var] = self.builder.emit(code_ops.where_nan, var, codes.constant(codes.EXCUSED))
+        for exemption in self._counted:
+            for position in sorted(exemption.inputs):
+                self._count(exemption, self.builder.emit(code_ops.is_nan, main.inputs[position]))
         self._test_results(main.inputs, None)
         self.run(main)
         self.test_outputs(main)
@@ -159,7 +171,8 @@ class Screen(FaultFollowing):
         self.keep(op)
         if self.trace is not Trace.ANYTHING:
             self.trace = max(self.trace, least_trace(self.analysis, op))
-        if op.name == operations.REPORT:
+        self._count_known_faults(op)
+        if self.analysis.is_report(op):
             self._add(op, self.builder.emit(code_ops.where, op.inputs[0], self.code_now(op, EventKind.HAZARD)))
         elif not self.is_skipped(op) or op in self.placement.swallowed:
             for var, entry in zip(op.outputs, self._follow(op)):
@@ -177,6 +190,23 @@ class Screen(FaultFollowing):
             failed = self.builder.emit(code_ops.where_not_finite, addends, self.code_now(op, EventKind.NAN))
             self._add(op, failed, keep=True)
         self._test_results(op.outputs, op)
+
+    def _count_known_faults(self, op: Op) -> None:
+        for exemption in self._counted:
+            if op in exemption.checks:
+                hazard = self.analysis.hazards.get(op)
+                self._count(exemption, self.failures(hazard) if hazard else op.inputs[0])
+            elif op in exemption.overflows:
+                self._count(exemption, overflow.overflowed(self.graph, self.builder, op, self._own_copy))
+            elif op in exemption.nan_makers:
+                operands = [*filter(operations.can_be_nan, op.inputs)]
+                is_elementwise = op.name in operations.ELEMENTWISE
+                for var in filter(operations.can_be_nan, op.outputs):
+                    self._count(exemption, self.builder.emit(_made_nan, var, *operands, is_elementwise=is_elementwise))
+
+    def _count(self, exemption: Exemption, happened: Atom) -> None:
+        found = self.builder.emit(code_ops.largest, self.builder.emit(code_ops.where, happened, codes.constant(1)))
+        self._unreduced[-1].setdefault((exemption, ()), []).append(found)
 
     def _follow(self, op: Op) -> Codes:
         tolerated_too = not self._may_tolerate.isdisjoint(op.outputs)
@@ -329,6 +359,11 @@ def _entering(op: Op, region: set[Var]) -> set[Var]:
     if not region:
         return set()
     return set(variables(source for source, target in handovers(op) if target in region)) - region
+
+
+def _made_nan(result: Array, *operands: Array, is_elementwise: bool) -> Array:
+    nans = [code_ops.is_nan(x) if is_elementwise else code_ops.is_nan(x).any() for x in (result, *operands)]
+    return functools.reduce(lambda made, given: made & ~given, nans)
 
 
 def _total_magnitude(x: Array) -> Array:

@@ -123,6 +123,9 @@ class Taint(ClockedPass, FaultFollowing):
         inputs = self.graph.main.inputs
         found = dict.fromkeys(nan_flow.nan_constants(self.analysis), codes.NAN_INPUT + len(inputs))
         known = dict(self._extent.nan_inputs or ())
+        known |= {
+            i: codes.EXCUSED for i in self.analysis.exempt.inputs if i in known or self._extent.nan_inputs is None
+        }
         for position, var in enumerate(inputs):
             if self._extent.nan_inputs is not None and position not in known:
                 continue
@@ -180,6 +183,10 @@ class Taint(ClockedPass, FaultFollowing):
             for atom, entry in zip(outputs, () if self.analysis.final else results)
         ]
 
+    def answer(self) -> Atom:
+        """The largest code that mattered or was rejected."""
+        return self.builder.emit(code_ops.worst, self.worst, self.registers[_SURFACES], self.registers[_REJECTED])
+
     def question(self) -> Atom | None:
         return self.registers.get(_QUESTION)
 
@@ -211,7 +218,7 @@ class Taint(ClockedPass, FaultFollowing):
         self._watch_for_nan(op, [*op.inputs, *op.outputs])
         if not self._is_followed(op):
             return
-        if op.name == operations.REPORT:
+        if self.analysis.is_report(op):
             self.sink(op, self._stamp(op, op.inputs[0]))
         elif op in self._nan_tests and (entry := self.codes_of(op.inputs[0])):
             self._note(_TESTED, self.builder.emit(code_ops.where_not_finite, op.inputs[0], entry))

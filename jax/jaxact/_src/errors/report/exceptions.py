@@ -1,6 +1,6 @@
 """The errors that the checks raise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxact._src.errors.report import render
@@ -9,6 +9,9 @@ from jaxact._src.errors.report.origin import Origin
 
 class JaxValueError(ValueError):
     """A fault in a JAX program. `origin` has the facts, and `str(error)` the report.
+
+    `arguments` and `keywords` are those of the failing call, with a copy of each array that it donated. Both are None
+    if the call cannot be run again, or the error comes from another process.
 
     >>> import jax.numpy as jnp, jaxact
     >>> jaxact.set_error_if(jnp.array(3) > 2, "too many")
@@ -22,7 +25,10 @@ class JaxValueError(ValueError):
     def __init__(self, origin: Origin, replay: Callable[[], Any] | None = None) -> None:
         super().__init__(render.report(origin))
         self.origin = origin
+        self.arguments: tuple[Any, ...] | None = None
+        self.keywords: dict[str, Any] | None = None
         self._replay = replay
+        self._restored: Mapping[int, Any] = {}  # The copies, by the id of the array that was given.
 
     def replay(self) -> Any:
         """Runs the failing call again without `jit`, so that a debugger can step through it.

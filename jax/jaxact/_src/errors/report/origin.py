@@ -3,9 +3,14 @@
 import dataclasses
 from typing import Literal
 
+type Category = Literal["nan", "divide", "oob", "overflow"]
+type Behavior = Literal["raise", "warn", "ignore"]
 type Kind = Literal["nan", "divide", "oob", "overflow", "user"]
 type Certainty = Literal["exact", "unreplayed", "unreproduced"]
 type Number = int | float | complex
+
+BEHAVIORS: tuple[Behavior, ...] = ("raise", "warn", "ignore")
+CATEGORIES: tuple[Category, ...] = ("nan", "divide", "oob", "overflow")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,16 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 
 from jaxact._src.errors.report.origin import Kind
+from jaxact._src.errors.report.render import FAULTS
 
 _QUIET_SECONDS = 0.8
 _REMINDER_SECONDS = 10  # And the first word on a flag that may well be harmless.
-_FINDINGS = {
-    "nan": "a NaN",
-    "divide": "a zero divisor",
-    "oob": "an index out of range",
-    "overflow": "an overflow",
-    "user": "a failed check",
-}
 
 
 class Stage(enum.Enum):
@@ -26,7 +20,7 @@ class Stage(enum.Enum):
     FOLLOWING = "following it to the results"
     CAPTURING = "reading the values at that line"
     TRACING_INFINITY = "finding where the infinity began"
-    SHARPENING = "it was harmless; compiling checks that can tell so without a replay"
+    SHARPENING = "compiling checks that can pass such a call without a replay"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +53,7 @@ class _Inquiry:
         if self.announcing.acquire(blocking=False):
             subject = self.subject()
             place = f"call {subject.call} of {subject.function}" if subject.function else "eager code"
-            _say(f"found {_FINDINGS[subject.kind]} in {place}; running it again to see what became of it")
+            _say(f"found {FAULTS[subject.kind]} in {place}; running it again to see what became of it")
             self.is_announced = True
         self.say_stage()
 

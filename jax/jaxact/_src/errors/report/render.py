@@ -1,6 +1,7 @@
 """Writes an origin as a report: plain text, the same in a terminal, a log file and a notebook."""
 
 import dataclasses
+import glob
 import math
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 from jaxact._src.errors.report.causes import Cause, cause_of, was_given_a_nan
 from jaxact._src.errors.report.hints import fixes, overflowed
-from jaxact._src.errors.report.origin import BadIndex, Effect, Location, Magnitude, Number, Origin, Source
+from jaxact._src.errors.report.origin import BadIndex, Effect, Kind, Location, Magnitude, Number, Origin, Source
 
 _INFIX = {"add": "+", "add_any": "+", "div": "/", "mul": "*", "pow": "**", "rem": "%", "sub": "-"}
 _INDEXING = {
@@ -25,6 +26,13 @@ _NOTES = {
     "unreproduced": "the fault was flagged but not reproduced: the result depends on how XLA fuses "
     "or orders operations, and the fault is at or before this line",
 }
+FAULTS = {
+    "nan": "a NaN",
+    "divide": "a zero divisor",
+    "oob": "an index out of range",
+    "overflow": "an overflow",
+    "user": "a failed check",
+}
 _MOST_CALLERS, _MOST_HISTORIES = 3, 3
 
 
@@ -35,7 +43,7 @@ def report(origin: Origin) -> str:
         lines.append(f"  {_place(origin.location)} in {origin.location.function}")
         lines += [f"      {origin.location.source}"] if origin.location.source else []
     lines += [f"  {label + ':':<9} {text}" for label, text in _details(origin)]
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def as_json(origin: Origin) -> dict[str, Any]:
@@ -43,8 +51,23 @@ def as_json(origin: Origin) -> dict[str, Any]:
     extras = {"operands": [str(value) for value in origin.operands], "file": origin.file, "line": origin.line}
     cause = cause_of(origin)
     texts = {"summary": _headline(origin), "cause": cause and cause.why, "fix": next(iter(fixes(origin)), None)}
+    texts["allow"] = allow_rule(origin)
     recent = [{"name": history.name, "values": [*map(str, history.values)]} for history in origin.recent]
     return dataclasses.asdict(origin) | extras | texts | {"recent": recent}
+
+
+def tally(kind: Kind, location: Location | None, calls: int) -> str:
+    place = f" at {_place(location)}" if location else ""
+    return printable(f"{FAULTS[kind]}{place}, in {calls:,} call{'s' * (calls > 1)}")
+
+
+def allow_rule(origin: Origin) -> str | None:
+    """It names a library's own line if it can, which then holds wherever that is called from."""
+    is_outside_jax = origin.library and not short_path(origin.library.file).startswith("jax/")
+    place = origin.library if is_outside_jax else origin.location
+    if place is None or origin.kind == "user":
+        return None
+    return f"{origin.kind}:{glob.escape(_relative_path(place.file))}:{place.line}"
 
 
 def _headline(origin: Origin) -> str:
@@ -133,6 +156,8 @@ def _details(origin: Origin) -> Iterator[tuple[str, str]]:
     yield from zip(("fix", "or"), fixes(origin))
     if origin.certainty != "exact" and origin.kind != "user":
         yield "note", _NOTES[origin.certainty]
+    if rule := allow_rule(origin):
+        yield "allow", rule
 
 
 def _growth(origin: Origin, cause: Cause | None) -> Iterator[tuple[str, str]]:
@@ -198,6 +223,10 @@ def short_path(file: str) -> str:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell and (cell := shell.compile.format_code_name(file)):
         return " ".join(cell)
+    return _relative_path(file)
+
+
+def _relative_path(file: str) -> str:
     in_package = re.search(r"(?:(?:site|dist)-packages[/\\]|[/\\](?=jax[/\\]_src))(?!.*-packages)(.*)", file)
     return in_package[1] if in_package else file.removeprefix(os.getcwd() + os.sep)
 
@@ -213,6 +242,6 @@ def _number(value: Number) -> str:
     return f"{value:.4g}" if isinstance(value, complex) else str(value)
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """Source lines and messages must not be able to steer a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in line)

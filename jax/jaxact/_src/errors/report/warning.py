@@ -1,4 +1,4 @@
-"""The outcome for a fault that the program visibly dealt with: only its author knows whether that was meant."""
+"""The outcome for a fault that is reported while the program goes on."""
 
 import dataclasses
 from typing import Any, Literal
@@ -12,20 +12,21 @@ _HOW = {
     "tested": "the program tested for it, and then only returned or printed it",
     "dropped": "it was in a result that was dropped, beside a sound one that was used",
     "overflow": "an overflow is only a warning, unless overflow='raise'",
+    "warned": "this category is set to warn, so the program goes on, and more faults at this line are only counted",
     "masked": "it stood for an entry masked with -inf, and only failed a comparison",
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Handled:
-    how: Literal["rejected", "retried", "tested", "dropped", "masked", "overflow"]
+    how: Literal["rejected", "retried", "tested", "dropped", "masked", "overflow", "warned"]
     location: Location | None = None
 
 
 class JaxValueWarning(RuntimeWarning):
-    """A fault that the program dealt with. `origin` has the facts, and `handled` says what the program did.
+    """A fault that the program dealt with, or whose category is set to "warn". It is given once for each line.
 
-    It is given once for each line. With `strict=True` it is an error.
+    `origin` has the facts, and `handled` says why it is no error.
 
     >>> import warnings, jax, jax.numpy as jnp, jaxact
     >>> step = jax.jit(lambda x: jnp.where(jnp.log(x - 2) < jnp.log(x), x - 2, x))
@@ -42,8 +43,9 @@ class JaxValueWarning(RuntimeWarning):
         place = handled.location
         at = f", at {render.short_path(place.file)}:{place.line}" if place and place != origin.location else ""
         shown = ("where:", "effect:", "fix:") if handled.how == "overflow" else "where:"
-        details = [line for line in lines if line.lstrip().startswith(shown)]
-        super().__init__("\n".join([headline, *details, f"  handled:  {_HOW[handled.how]}{at}"]))
+        rule = [lines.pop()] if render.allow_rule(origin) else []
+        details = [line for line in lines if handled.how == "warned" or line.lstrip().startswith(shown)]
+        super().__init__("\n".join([headline, *details, f"  handled:  {_HOW[handled.how]}{at}", *rule]))
         self.origin, self.handled = origin, handled
 
     def __reduce__(self) -> tuple[Any, ...]:

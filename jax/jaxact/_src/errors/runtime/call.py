@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from jaxact._src.compat.host_copies import Copies
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.arrays import is_deleted
 from jaxact._src.errors.diagnose import describe
-from jaxact._src.errors.diagnose.record import Record, Spoilt
+from jaxact._src.errors.diagnose.record import Function, Record, Spoilt
 from jaxact._src.errors.passes import codes, host_tests, saving, screen
 from jaxact._src.errors.passes.screen import SAW_INFINITY, SAW_OVERFLOW, Trace
 from jaxact._src.errors.report import progress
@@ -57,6 +57,9 @@ class Afterword:
     python: PythonCall | None = None  # For `JaxValueError.replay`.
     fate: Fate = _UNKNOWN
     rejection: Handled | None = None  # What a later eager `where` made of it.
+    restored: Mapping[int, Any] = dataclasses.field(default_factory=dict)  # Arguments, by the id of the one given.
+    counted: set[Any] = dataclasses.field(default_factory=set)  # The sites that this call was counted at.
+    settled: dict[Function, Mapping[int, Spoilt]] = dataclasses.field(default_factory=dict)  # See `settling`.
 
 
 afterwords: weakref.WeakKeyDictionary[Record, Afterword] = weakref.WeakKeyDictionary()
@@ -86,6 +89,7 @@ class Call:
     is_protected: bool = False
     is_judged: bool = False
     flag: int = 0
+    known_faults: Collection[Any] = ()  # The sites of those that its program counted.
     copies: Mapping[Any, Copies] | None = None  # What each device handed to the host.
     spoilt: Mapping[int, Spoilt] | None = None  # By the position of an output.
     trace: Trace = Trace.NAN  # Of whatever is spoilt in its outputs.
@@ -101,7 +105,7 @@ class Call:
     ) -> "Call":
         numbers = program.count_call(outputs), codes.INHERITED_TOP - 2 * next(_serials) % (codes.TICKS // 2)
         place = jax_internals.source_context.context, jax_internals.Traceback.get_traceback()
-        scope = state.ledger, state.depth > 0
+        scope = state.own_ledger(), state.depth > 0
         return cls(program, args, outputs, status, python, *scope, *numbers, *place, threading.Lock(), {}, {})
 
     @property
@@ -130,9 +134,12 @@ class Call:
             [status] = arrays
             bits = jax_internals.read_bits(status)
             self.flag = bits & _WORD
-            if self.program.has_ticket and (bits > _WORD or len(status.sharding.device_set) > 1):
+            if counts := bits >> 32 * (1 + self.program.has_ticket):
+                counted = enumerate(self.program.counted)
+                self.known_faults = {exemption.counted_as for i, exemption in counted if counts >> 32 * i & _WORD}
+            if self.program.has_ticket and (bits >> 32 & _WORD or len(status.sharding.device_set) > 1):
                 shards = jax_internals.local_shards(status)
-                tickets = {shard.device: jax_internals.read_bits(shard) >> 32 for shard in shards}
+                tickets = {shard.device: jax_internals.read_bits(shard) >> 32 & _WORD for shard in shards}
                 taken = {ticket: host_copies.take(ticket) for ticket in set(tickets.values())}
                 devices = jax_internals.devices_in_order(status.sharding)
                 self.copies = {device: taken.get(tickets.get(device, 0), {}) for device in devices}
@@ -196,7 +203,10 @@ class Call:
             recent=self._recent(),
             scope=provenance.scopes([self.context.name_stack]),
         )
-        afterwords[record] = Afterword(None if program.refs or has_stand_ins else self.python, self.fate)
+        python = None if program.refs or has_stand_ins else self.python
+        given = enumerate(zip(self.ids or (), args or ()))
+        restored = {key: arg for i, (key, arg) in given if i not in program.refs and not has_stand_ins}
+        afterwords[record] = Afterword(python, self.fate, restored=restored, counted=set(self.known_faults))
         return record
 
     def _hides_overflows(self) -> bool:

@@ -76,6 +76,14 @@ def inherit(call: Call, args: Sequence[Any]) -> None:
         call.infinities = _infinities_in(args)
 
 
+def inherit_late(earlier: Call, pending: Iterable[Call]) -> None:
+    """For the calls that took a call's outputs before those were marked."""
+    spoilt = {id(array): i for i, array in enumerate(earlier.outputs) if i in (earlier.spoilt or ())}
+    for call in [call for call in [*pending] if call.serial < earlier.serial]:
+        given = enumerate(call.ids or map(id, call.args))
+        call.inherited = {**call.inherited, **{i: (earlier, spoilt[key]) for i, key in given if key in spoilt}}
+
+
 def note_fate(call: Call, fate: Fate) -> None:
     """Tells the calls that spoilt a call's arguments."""
     for earlier, position in call.inherited.values():

@@ -7,7 +7,7 @@ swallowed none, then it discarded them all, and no replay is ever needed.
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,16 +15,15 @@ import jax
 from jaxact._src.compat import jax_files, jax_internals
 from jaxact._src.errors.analysis.arrays import holds_nonfinite
 from jaxact._src.errors.analysis.handling import is_own_test
-from jaxact._src.errors.diagnose.findings import Diagnosis, Finding, diagnose, finding_in
-from jaxact._src.errors.diagnose.record import Record, Spoilt
+from jaxact._src.errors.diagnose.findings import Finding, finding_in
+from jaxact._src.errors.diagnose.record import Spoilt
 from jaxact._src.errors.passes import codes, host_tests
-from jaxact._src.errors.passes.screen import SAW_INFINITY, SAW_OVERFLOW, Precision, Trace
+from jaxact._src.errors.passes.screen import SAW_INFINITY, SAW_OVERFLOW, Trace
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.origin import Effect
 from jaxact._src.errors.report.warning import Handled
-from jaxact._src.errors.runtime import eager_taint, policy
+from jaxact._src.errors.runtime import eager_taint, lessons, policy, settling, sites
 from jaxact._src.errors.runtime.call import Call, Fate, Output
-from jaxact._src.errors.runtime.program import Program
 from jaxact._src.errors.runtime.state import Ledger, local
 from jaxact._src.source.frames import frames_of
 
@@ -63,7 +62,7 @@ def _judge(call: Call) -> None:
         elif call.inherited and _is_an_eager_test(call):
             eager_taint.note_fate(call, Fate(tested=call.serial))
     try:
-        call.read_status()
+        read_status(call)
     except jax.errors.JaxRuntimeError:  # Whoever reads its outputs gets that error.
         return _conclude(call, {})
     is_infinite = 0 < call.flag <= SAW_OVERFLOW or (eager_taint.infinities and not program.has_flag)
@@ -72,6 +71,8 @@ def _judge(call: Call) -> None:
     flagged = call.is_flagged
     if not (flagged or call.inherited) or not policy.wants_findings(call.ledger, call.scoped):
         return conclude_clean(call)
+    if not flagged and program.function.analysis.final and inherits_no_fault(call):
+        return _conclude_with_its_nans(call)
 
     sources = [source for source, _ in call.inherited.values()]
     inherited = max([source.trace for source in sources], default=Trace.NAN)
@@ -96,6 +97,29 @@ def _judge(call: Call) -> None:
     call.protect(call.at_risk())
     if call.marked is None:
         eager_taint.mark(call, enumerate(call.outputs))
+
+
+def read_status(call: Call) -> None:
+    if call.status:
+        call.read_status()
+        sites.known.calls.update(call.known_faults)
+
+
+def inherits_no_fault(call: Call) -> bool:
+    """Whether the arguments are known to hold nothing worse than NaNs that are no fault."""
+    earlier = [(source.spoilt, position) for source, position in call.inherited.values()]
+    return all(
+        spoilt is not None and not (position in spoilt and spoilt[position].is_fault) for spoilt, position in earlier
+    )
+
+
+def _conclude_with_its_nans(call: Call) -> None:
+    """For a call that was given NaNs that are no fault, and raised no flag."""
+    program = call.program
+    given = [(source.spoilt or {})[position].top for source, position in call.inherited.values()]
+    moved = dict.fromkeys(program.moved_outputs if codes.EXCUSED in given else (), codes.EXCUSED)
+    found = {**(program.tolerated_outputs if program.precise else {}), **moved}
+    _conclude(call, {position: Spoilt(code) for position, code in found.items()})
 
 
 def _own_trace(call: Call) -> Trace:
@@ -128,6 +152,7 @@ def _conclude(call: Call, spoilt: Mapping[int, Spoilt]) -> None:
     elif spoilt:
         eager_taint.mark(call, enumerate(call.outputs))
         eager_taint.unmark_sound_outputs(call)
+        eager_taint.inherit_late(call, local.state.pending)
     call.release()
 
 
@@ -150,36 +175,26 @@ def _replay(call: Call) -> None:
         inherited = {i: spoilt for i, spoilt in found.items() if spoilt.top != codes.LITERAL or not final}
         if not (call.is_flagged or inherited):
             return conclude_clean(call)
-        record = call.record(inherited)
-        diagnosis = diagnose(record)
-        was_rejected = all(f.handled and f.handled.how != "tested" for f in diagnosis.findings)
-        is_harmless = was_rejected and not (inherited or any(s.is_fault for s in diagnosis.spoilt.values()))
-        if is_harmless and final:
+        makers = [source.program.function.analysis.graph for source, _ in call.inherited.values()]
+        own_state = {i for i, graph in zip(call.inherited, makers) if graph is program.function.analysis.graph}
+
+        def handle(findings: Sequence[Finding]) -> bool:
+            return policy.handle(findings, call.ledger, call.scoped)
+
+        try:
+            record, diagnosis = settling.settle(call.record(inherited), handle)
+        except BaseException:
+            _conclude(call, {})
+            raise
+        is_plain = record.function is program.function and not record.inherited
+        if diagnosis.is_harmless and final and is_plain:
             conclude_clean(call, was_flagged=True)
         else:
             _conclude(call, diagnosis.spoilt)
-        policy.handle(diagnosis.findings, call.ledger, call.scoped)
         if call.ledger.on_spoilt and (first := _first_fault(call)):
             call.ledger.on_spoilt(finding_in(first, None))
-        if final and not (inherited or call.ledger.error):
-            _learn(program.latest, record, diagnosis, is_harmless=is_harmless)
-
-
-def _learn(program: Program, record: Record, diagnosis: Diagnosis, *, is_harmless: bool) -> None:
-    """Gives a program a successor, if that will raise no flag for a call like this one."""
-    lessons = program.lessons
-    if record.flagged and is_harmless:
-        needed = Precision.PAST_REJECTIONS if diagnosis.findings else Precision.FULL
-        lessons = dataclasses.replace(lessons, precision=max(lessons.precision, needed))
-    elif record.flag == SAW_OVERFLOW:
-        infinite = frozenset(i for i, arg in enumerate(record.args or ()) if holds_nonfinite(arg))
-        if not diagnosis.findings and (lessons.infinite_inputs is None or not infinite <= lessons.infinite_inputs):
-            lessons = dataclasses.replace(lessons, infinite_inputs=infinite.union(lessons.infinite_inputs or ()))
-        elif not policy.raises_overflow(program.function.analysis.ambient):
-            lessons = dataclasses.replace(lessons, tests_overflow=False)
-    if lessons != program.lessons:
-        progress.begin(progress.Stage.SHARPENING)
-        program.renew(lessons).compile()
+        if final and not call.ledger.error:
+            lessons.learn(program.latest, record, diagnosis, own_state)
 
 
 def spoilt_in(output: Output) -> Spoilt | None:
@@ -190,7 +205,12 @@ def spoilt_in(output: Output) -> Spoilt | None:
         with call.lock:
             if call.spoilt is None:
                 (conclude_clean if _has_discarded_all(call) else _replay)(call)
-    return (call.spoilt or {}).get(position)
+    spoilt = (call.spoilt or {}).get(position)
+    if spoilt and settling.is_known(spoilt):
+        with _inquiry(call):
+            spoilt = settling.without_known_faults(spoilt)
+        call.spoilt = {i: kept for i, kept in {**(call.spoilt or {}), position: spoilt}.items() if kept}
+    return spoilt
 
 
 def _has_discarded_all(call: Call) -> bool:
@@ -204,20 +224,24 @@ def _has_discarded_all(call: Call) -> bool:
 
 def report(output: Output, effect: Effect) -> None:
     """Records the fault in an output that has come to matter, if it holds one."""
-    state = local.state
-    if policy.wants_findings(state.ledger, state.depth > 0):
+    ledger, scoped = local.state.own_ledger(), local.state.depth > 0
+    if policy.wants_findings(ledger, scoped):
         with _inquiry(output[0]):
-            if (spoilt := spoilt_in(output)) and spoilt.is_fault:
-                policy.handle([finding_in(spoilt, effect)], state.ledger, state.depth > 0)
+            # Once a fault is known, the output shows the next.
+            while (spoilt := spoilt_in(output)) and spoilt.is_fault:
+                if not (policy.handle([finding_in(spoilt, effect)], ledger, scoped) and settling.is_known(spoilt)):
+                    break
 
 
 def report_unused(ledger: Ledger) -> None:
     """A spoilt result that nothing has used is an error too."""
     unused, ledger.unused = [*ledger.unused], {}
     for call in unused:
-        if policy.wants_findings(ledger, local.state.depth > 0) and (finding := _as_forgotten(call)):
+        while policy.wants_findings(ledger, local.state.depth > 0) and (finding := _as_forgotten(call)):
             with _inquiry(call):
                 policy.handle([finding], ledger, local.state.depth > 0)
+            if sites.tolerance_of(finding.suspect) is None:
+                break
 
 
 def report_stored(ledger: Ledger, function: str) -> None:
@@ -243,7 +267,8 @@ def _remember(call: Call) -> None:
         kept: set[Any] = set()
         for entry in [entry for entry in [*unused] if not eager_taint.is_alive(entry)]:
             finding = None if None in kept else _as_forgotten(entry)
-            if finding is None or (site := policy.site_of(finding) if policy.how_handled(finding) else None) in kept:
+            site = sites.Site.of(finding.suspect.outline) if finding and policy.may_only_warn(finding) else None
+            if finding is None or site in kept:
                 unused.pop(entry, None)
             else:
                 kept.add(site)
@@ -258,6 +283,8 @@ def _as_forgotten(call: Call) -> Finding | None:
     if _is_for_grad(call) and not eager_taint.is_alive(call):
         return None
     spoilt_in((call, 0))
+    for position in [*(call.spoilt or ())]:
+        spoilt_in((call, position))
     if (first := _first_fault(call)) is None or eager_taint.is_used(call):
         return None
     finding = finding_in(first, Effect("end"))

@@ -14,7 +14,7 @@ from jaxact._src.errors.analysis import operations, settings
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.report.exceptions import JaxValueError
 from jaxact._src.errors.report.origin import Effect
-from jaxact._src.errors.runtime import donors, eager_taint, judging
+from jaxact._src.errors.runtime import donors, eager_taint, judging, policy, sites
 from jaxact._src.errors.runtime.call import Call, PythonCall
 from jaxact._src.errors.runtime.program import Program
 from jaxact._src.errors.runtime.state import ThreadState, local, states
@@ -37,9 +37,9 @@ def submit(
     if program.returned:
         call.replace_args(dict(zip(program.returned, extras)))
     if _is_awaited(call, state) or (not state.pending and call.is_finished):
+        state.pending.append(call)
         judge_first(state, len(state.pending))
-        judging.judge(call)
-    elif not status and not call.inherited:
+    elif not (status or call.inherited or (state.pending and policy.may_go_on(program.function.analysis.ambient))):
         judging.judge(call)
     else:
         _leave_pending(call, state)
@@ -51,8 +51,8 @@ def _is_awaited(call: Call, state: ThreadState) -> bool:
     program = call.program
     if program.raises or state.ledger.waits or state.ledger.on_spoilt:
         return True
-    # No scope will end in a worker thread of the command's.
-    if state.is_worker and not state.depth and settings.default.active:
+    # No scope will end in a worker thread.
+    if not state.depth and settings.default.active and (state.is_worker or policy.observer.must_wait(call.ledger)):
         return True
     # A replay across processes is a collective, so all of them have to start it at the same point.
     if program.has_status and not call.status[0].is_fully_addressable:
@@ -61,7 +61,7 @@ def _is_awaited(call: Call, state: ThreadState) -> bool:
     if program.layout or program.overwritten:
         for earlier, _ in call.inherited.values():
             judge_through(state, earlier)
-        return any(c.spoilt is None or position in c.spoilt for c, position in call.inherited.values())
+        return not judging.inherits_no_fault(call)
     return False
 
 
@@ -146,7 +146,7 @@ def before_losing(array: Any | None) -> None:
 
 def _deferred_calls() -> set[Call]:
     found: set[Call] = set()
-    waiting = [*(call for call, _ in [*eager_taint.marks.values()]), *local.state.ledger.unused]
+    waiting = [*(call for call, _ in [*eager_taint.marks.values()]), *local.state.own_ledger().unused]
     while waiting:
         if (call := waiting.pop()).is_judged and call.spoilt is None and call not in found:
             found.add(call)
@@ -154,21 +154,23 @@ def _deferred_calls() -> set[Call]:
     return found
 
 
-def collect(state: ThreadState, *, unused: bool = True) -> JaxValueError | None:
-    """Waits for every call of a thread, and takes its first error."""
+def collect(state: ThreadState, *, unused: bool = True, every_task: bool = False) -> JaxValueError | None:
+    """Waits for every call of a thread, and takes its first error. Other asyncio tasks keep theirs while they run."""
     judge_first(state, len(state.pending))
-    ledger = state.ledger
-    if unused and ledger.unused:
-        judging.report_unused(ledger)
-    error, ledger.error = ledger.error, None
-    return error
+    errors = []
+    for ledger in state.ledgers_to_collect(every_task=every_task):
+        if unused and ledger.unused:
+            judging.report_unused(ledger)
+        errors.append(ledger.error)
+        ledger.error = None
+    return next(filter(None, errors), None)
 
 
 def collect_everywhere(*, running_too: bool) -> list[JaxValueError]:
     """The errors of this thread and of those that have ended, and with `running_too` of all others."""
     errors: list[JaxValueError] = []
     for state in [s for s in states if s is local.state or s.ended or running_too]:
-        errors += filter(None, [collect(state)])
+        errors += filter(None, [collect(state, every_task=True)])
         state.forget_if_ended()
     return errors
 
@@ -199,7 +201,7 @@ class _Releaser:
                     stack.callback(call.lock.release)
                     is_busy |= not call.is_finished
                     if call.is_finished and not call.is_judged:
-                        call.read_status()
+                        judging.read_status(call)
                         if not call.flag and all(earlier.spoilt == {} for earlier, _ in call.inherited.values()):
                             judging.conclude_clean(call)
         return is_busy
@@ -211,7 +213,8 @@ def _forget_the_parent() -> None:
     _releaser = _Releaser()
     for state in states:
         state.pending.clear()
-        state.ledger.error, state.ledger.unused = None, {}
+        state.ledger.error, state.ledger.unused, state.ledger.of_tasks = None, {}, {}
+    sites.take_counts()
     eager_taint.marks.clear()
 
 

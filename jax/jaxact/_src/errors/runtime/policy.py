@@ -1,16 +1,15 @@
-"""What is done about a finding. Nothing else knows whether an error is raised, kept for later, or ends the program."""
+"""What is done about a finding. Nothing else knows whether it is raised, kept for later, warned of or allowed."""
 
 import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 from jaxact._src.errors.analysis import operations, settings
-from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.diagnose.explain import explain
 from jaxact._src.errors.diagnose.findings import Finding
 from jaxact._src.errors.diagnose.parameters import with_parameter_names
@@ -18,98 +17,147 @@ from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.exceptions import JaxValueError, error_for
 from jaxact._src.errors.report.origin import Origin
 from jaxact._src.errors.report.warning import Handled, JaxValueWarning
+from jaxact._src.errors.runtime import sites
 from jaxact._src.errors.runtime.call import PythonCall, afterwords
+from jaxact._src.errors.runtime.sites import Site
 from jaxact._src.errors.runtime.state import Ledger, local
 
-# Set by the command: what a fault outside every scope does, in place of waiting to be collected.
-on_fault: Callable[[JaxValueError], None] | None = None
 
-warned: set[Any] = set()  # The sites.
+class Observer:
+    """Told of each new finding in the process. This one does nothing more about them."""
+
+    stops = False  # Whether a fault outside every scope goes to `stop`, in place of waiting to be collected.
+
+    def must_wait(self, ledger: Ledger) -> bool:
+        """Whether a call outside every scope has to be judged before the program goes on."""
+        return False
+
+    def record(self, error: JaxValueError, finding: Finding | None, *, is_warning: bool) -> None:
+        """An error that will be collected, or that is set to warn."""
+
+    def record_handled(self, warning: JaxValueWarning) -> None:
+        """A fault that the program dealt with."""
+
+    def stop(self, error: JaxValueError, finding: Finding | None) -> None:
+        """An error that nothing will collect."""
+
+    def is_first_to_warn(self, site: Site) -> bool:
+        """Among the processes that report together."""
+        return True
+
+    def at_exit(self, uncollected: Sequence[JaxValueError]) -> Sequence[JaxValueError]:
+        """The errors that are still to be reported."""
+        return uncollected
+
+    def summary(self) -> list[str]:
+        """The lines to print at the end."""
+        return sites.take_counts()
+
+
+observer = Observer()
 
 
 def wants_findings(ledger: Ledger, scoped: bool) -> bool:
     """The first error wins."""
-    return ledger.error is None or (on_fault is not None and not scoped)
+    return ledger.error is None or (observer.stops and not scoped)
 
 
-def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> None:
+def handle(findings: Sequence[Finding], ledger: Ledger, scoped: bool) -> bool:
+    """Whether more findings are wanted."""
     for finding in findings:
-        if not wants_findings(ledger, scoped):
-            return
-        record = finding.suspect.replay.record
-        afterword, handled = afterwords[record], how_handled(finding)
-        if handled and handled.how == "rejected" and finding.suspect.swallowed_by:
-            afterword.rejection = handled
-        if handled and site_of(finding) in warned:
-            continue
-        if not handled:
-            progress.confirm()
-        origin = explain(finding)
-        origin = dataclasses.replace(origin, under_where=origin.under_where or afterword.fate.met_a_where)
-        if handled := handled or (_as_a_masked_entry(origin) if not _settings_at(finding).strict else None):
-            _warn(origin, handled)
-            continue
-        if origin.effect and origin.effect.reached == "host" and not getattr(settings.current(), origin.kind, True):
-            continue
-        if afterword.python:
-            function, tree, leaves = afterword.python
-            origin = with_parameter_names(origin, function, *tree.unflatten(leaves))
-        python = afterword.python if record.can_replay else None
-        ambient = record.function.analysis.ambient
-        error = error_for(origin, python and functools.partial(_run_again, python, ambient, origin))
-        _record(error, ledger, scoped)
+        if wants_findings(ledger, scoped):
+            _handle(finding, ledger, scoped)
+    return wants_findings(ledger, scoped)
+
+
+def _handle(finding: Finding, ledger: Ledger, scoped: bool) -> None:
+    suspect = finding.suspect
+    afterword, handled = afterwords[suspect.replay.record], _how_handled(finding)
+    if handled and handled.how == "rejected" and suspect.swallowed_by:
+        afterword.rejection = handled
+    if _is_tolerated(finding) or (handled and Site.of(suspect.outline) in sites.known.handled):
+        return
+    if not handled:
+        progress.confirm()
+    origin = explain(finding)
+    origin = dataclasses.replace(origin, under_where=origin.under_where or afterword.fate.met_a_where)
+    sites.note_explained(suspect, origin)
+    if _is_tolerated(finding) or sites.allows(origin):
+        return
+    if handled := handled or (None if suspect.settings.strict else _as_a_masked_entry(origin)):
+        _warn_of_handled(suspect.outline, origin, handled)
+    elif not (origin.effect and origin.effect.reached == "host" and not getattr(settings.current(), origin.kind, True)):
+        _warn_or_record(_error_for(finding, origin), finding, suspect.settings, ledger, scoped)
 
 
 def handle_origin(origin: Origin, found: settings.Settings) -> None:
     """For an overflow that the host saw, under the settings `found` there."""
-    state = local.state
-    if raises_overflow(found):
-        _record(error_for(origin), state.ledger, state.depth > 0)
+    if not sites.allows(origin):
+        _warn_or_record(error_for(origin), None, found, local.state.own_ledger(), local.state.depth > 0)
+
+
+def may_go_on(found: settings.Settings) -> bool:
+    """Whether the program may be left to use the NaNs of a fault."""
+    return bool(found.nan_warns or found.oob_warns or sites.known.rules)
+
+
+def may_only_warn(finding: Finding) -> bool:
+    """Whether a finding may prove to be less than an error, once it is explained."""
+    found, kind = finding.suspect.settings, finding.suspect.outline.kind
+    warns = found.warns(kind) or (kind == "divide" and found.warns("nan"))
+    return bool(warns or sites.known.rules or _how_handled(finding))
+
+
+def _is_tolerated(finding: Finding) -> bool:
+    if tolerance := sites.tolerance_of(finding.suspect):
+        sites.count(finding.suspect, tolerance)
+    return tolerance is not None
+
+
+def _error_for(finding: Finding, origin: Origin) -> JaxValueError:
+    record = finding.suspect.replay.record
+    afterword = afterwords[record]
+    if afterword.python is None:
+        error = error_for(origin)
     else:
-        _warn(origin, Handled("overflow"))
+        function, tree, leaves = afterword.python
+        args, kwargs = tree.unflatten(leaves)
+        origin = with_parameter_names(origin, function, args, kwargs)
+        again = functools.partial(_run_again, afterword.python, record.function.analysis.ambient, origin)
+        error = error_for(origin, again if record.can_replay else None)
+        error.arguments, error.keywords = (args, kwargs) if record.can_replay else (None, None)
+    error._restored = afterword.restored
+    return error
 
 
-def raises_overflow(found: settings.Settings) -> bool:
-    return found.overflow_raises or found.strict
+def _warn_or_record(
+    error: JaxValueError, finding: Finding | None, found: settings.Settings, ledger: Ledger, scoped: bool
+) -> None:
+    origin = error.origin
+    if found.warns(origin.kind):
+        if sites.start_counting(finding.suspect if finding else None, origin):
+            _warn(JaxValueWarning(origin, Handled("overflow" if origin.kind == "overflow" else "warned")))
+            observer.record(error, finding, is_warning=True)
+    elif observer.stops and not scoped and origin.kind != "user":
+        local.state.pending.clear()  # Their faults follow from this one.
+        observer.stop(error, finding)
+    else:
+        ledger.error = ledger.error or error
+        observer.record(error, finding, is_warning=False)
 
 
-def _record(error: JaxValueError, ledger: Ledger, scoped: bool) -> None:
-    if on_fault and not scoped and error.origin.kind != "user":
-        local.state.pending.clear()  # Their faults follow from this one, and the program is ending.
-        on_fault(error)
-    ledger.error = ledger.error or error
-
-
-def how_handled(finding: Finding) -> Handled | None:
-    """What makes a warning of a finding, if anything does."""
+def _how_handled(finding: Finding) -> Handled | None:
+    """What the program did about a fault, if that makes a warning of it."""
     suspect, effect, handled = finding.suspect, finding.effect, finding.handled
     # Later calls have smaller serials.
     if effect and effect.argument is None and 0 < afterwords[suspect.replay.record].fate.tested < suspect.made_state:
         handled = handled or Handled("tested")
     if suspect.swallowed_by and not finding.ended_as_nan:  # The same comparison also chose among the fallbacks.
         handled = handled or afterwords[suspect.replay.record].rejection
-    found, kind = _settings_at(finding), _outline(finding).kind
-    if kind == "overflow" and not found.overflow_raises:
-        handled = handled or Handled("overflow")
-    if handled is None or found.strict:
+    if handled is None or suspect.settings.strict:
         return None
     # No program can have meant a bad index to decide what it rejects.
-    return handled if handled.how == "dropped" or kind in ("nan", "divide", "overflow") else None
-
-
-def site_of(finding: Finding) -> Any:
-    origin = _outline(finding)
-    return origin.location, origin.library
-
-
-def _outline(finding: Finding) -> Origin:
-    record = finding.suspect.replay.record
-    return describe.origin_of(record.function.analysis, record.event(finding.suspect.code), record.stack)
-
-
-def _settings_at(finding: Finding) -> settings.Settings:
-    record = finding.suspect.replay.record
-    return record.function.analysis.settings(record.ops[record.event(finding.suspect.code).op_index])
+    return handled if handled.how == "dropped" or suspect.outline.kind in ("nan", "divide", "overflow") else None
 
 
 def _as_a_masked_entry(origin: Origin) -> Handled | None:
@@ -121,10 +169,20 @@ def _as_a_masked_entry(origin: Origin) -> Handled | None:
     return None
 
 
-def _warn(origin: Origin, handled: Handled) -> None:
-    if (site := (origin.location, origin.library)) not in warned:
-        warned.add(site)
-        warnings.warn_explicit(JaxValueWarning(origin, handled), JaxValueWarning, origin.file or "", origin.line or 0)
+def _warn_of_handled(outline: Origin, origin: Origin, handled: Handled) -> None:
+    line = origin.location, origin.library
+    is_news = all(line != (site.location, site.library) for site in [*sites.known.handled.values()])
+    sites.known.handled[Site.of(outline)] = Site.of(origin)
+    if is_news:
+        _warn(warning := JaxValueWarning(origin, handled))
+        observer.record_handled(warning)
+
+
+def _warn(warning: JaxValueWarning) -> None:
+    origin = warning.origin
+    if observer.is_first_to_warn(Site.of(origin)):
+        sites.known.new_warnings += 1
+        warnings.warn_explicit(warning, JaxValueWarning, origin.file or "", origin.line or 0)
 
 
 def _run_again(python: PythonCall, ambient: settings.Settings, origin: Origin) -> Any:
@@ -137,10 +195,7 @@ def _run_again(python: PythonCall, ambient: settings.Settings, origin: Origin) -
             raise error_for(found)
 
     state, ledger = local.state, Ledger(on_spoilt=stop_at_the_line)
-    state.enter(
-        tuple((name, getattr(ambient, name)) for name in (*settings.CATEGORIES, "overflow_raises", "strict")),
-        ledger=ledger,
-    )
+    state.enter(ambient.as_changes(), ledger=ledger)
     try:
         with jax.disable_jit():
             function(*args, **kwargs)

@@ -15,6 +15,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from jaxact._src.compat import jax_files, jax_internals
 from jaxact._src.errors.analysis import nan_flow, operations, overwrites, settings
 from jaxact._src.errors.analysis.analysis import Analysis
+from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.settings import Settings
 from jaxact._src.errors.diagnose.record import Function
 from jaxact._src.errors.passes import codes
@@ -24,6 +25,7 @@ from jaxact._src.errors.passes.saving import SavingScreen
 from jaxact._src.errors.passes.screen import Precision, Screen, Trace
 from jaxact._src.errors.runtime import donors
 from jaxact._src.rewrite.builder import Atom, type_of
+from jaxact._src.rewrite.flow import Flow
 from jaxact._src.rewrite.rebuild import padded_jit_params
 from jaxact._src.rewrite.walk import contains
 
@@ -51,6 +53,12 @@ def program_for(params: Params, types: Sequence[Any], *, direct: bool) -> "Progr
         variants[key] = Program(_Source.of(params, types, ambient, direct)) if is_wanted else None
     program = variants[key]
     return program and program.latest
+
+
+def forget_programs() -> None:
+    """What they learnt may rest on rules that no longer hold."""
+    _programs.clear()
+    jax.clear_caches()
 
 
 def _asks_for_checks(eqn: JaxprEqn) -> bool:
@@ -94,7 +102,8 @@ class Lessons:
 
     precision: Precision = Precision.NEARBY
     infinite_inputs: frozenset[int] | None = None  # Set once it is known to make deliberate infinities.
-    tests_overflow: bool = True  # Off once that has nothing more to warn of.
+    tests_overflow: bool = True  # Off once it has twice shown a harmless one, unless that would be raised.
+    exemptions: tuple[Exemption, ...] = ()
 
 
 _NO_LESSONS = Lessons()
@@ -104,12 +113,16 @@ class Program:
     """`params` are those of the `jit` to run. Its results are the function's `outputs`, the inputs that are
     `returned` untouched, and last a status if it `has_status`.
 
-    The status holds the flag, and then a ticket (see `host_copies`) if the program can hand anything to the host.
+    The status holds the flag, then a ticket (see `host_copies`) if the program can hand anything to the host, and then
+    a word for each exemption that is `counted`.
     """
 
     def __init__(self, source: _Source, lessons: Lessons = _NO_LESSONS) -> None:
         self._source, self.lessons, self.precise = source, lessons, lessons.precision > Precision.NEARBY
-        self.function, self.refs, self.captured_refs = source.function, source.refs, source.captured_refs
+        self.function = source.function.exempting(lessons.exemptions)
+        self.refs, self.captured_refs = source.refs, source.captured_refs
+        self.counted = [exemption for exemption in lessons.exemptions if exemption.counted_as]
+        self.known_calls: collections.deque[int] = collections.deque(maxlen=3)  # Replayed only for known faults.
         self._call_numbers, self.recent = _call_numbers[self.function.debug_info.func_src_info], source.recent
         self.successor: Program | None = None
         self.times_awaited = 0
@@ -130,7 +143,11 @@ class Program:
         self.tests_every_output = screen.placement.tests_every_output
 
         rewrite: Pass = screen
-        if on_host := not (self.layout or self.precise) and self._suits_host_tests() and host_tests(screen):
+        if (
+            on_host := not (self.layout or self.precise or self.counted)
+            and self._suits_host_tests()
+            and host_tests(screen)
+        ):
             rewrite = Pass(analysis, Effects.HAPPEN)
             rewrite.run(graph.main)
         else:
@@ -174,7 +191,7 @@ class Program:
 
     def _screen(self, also_saved: Sequence[int] | None) -> Screen:
         analysis, source, lessons = self.function.analysis, self._source, self.lessons
-        options: dict[str, Any] = {"precision": lessons.precision}
+        options: dict[str, Any] = {"precision": lessons.precision, "counted": self.counted}
         if self.can_overflow:
             tests = self.function.overflows.tests
             options["overflow_tests"] = lambda placement: tests(placement.results, lessons.infinite_inputs)
@@ -198,9 +215,10 @@ class Program:
         )
 
     def _status(self, screen: Screen) -> list[Atom]:
-        if screen.flag is None and not self.has_ticket:
+        if screen.flag is None and not (self.has_ticket or self.counted):
             return []
         words = [screen.flag or codes.constant(0), *[screen.registers[TICKET]] * self.has_ticket]
+        words += [screen.registers[exemption] for exemption in self.counted]
         # JAX would give a status the buffer of any donation of its size, and not warn that this is of no use.
         spare = collections.Counter(operations.size_of(self.inputs[i]) for i in self._donated)
         spare -= collections.Counter(map(operations.size_of, screen.graph.main.outputs))
@@ -246,6 +264,20 @@ class Program:
         for code, values in reached.items():
             found |= {i: code for i, atom in floats if isinstance(atom, Var) and atom in values}
         return found
+
+    @functools.cached_property
+    def moved_outputs(self) -> Sequence[int]:
+        """Those that can hold an input's NaN with no flag raised."""
+        if self.tests_every_output:
+            return ()
+        analysis = self.function.analysis
+        moves = Flow(analysis.graph, lambda op: operations.moved_operands(op) is not None, decisions=False)
+        moved, outputs = moves.downstream(self.inputs), analysis.graph.main.outputs[: self.function.output_count]
+        return [
+            i
+            for i, atom in enumerate(outputs)
+            if operations.can_be_nan(atom) and isinstance(atom, Var) and atom in moved
+        ]
 
     @functools.cached_property
     def tests_for_nan(self) -> bool:

@@ -1,0 +1,1 @@
+"""A failing call, saved to a folder."""
