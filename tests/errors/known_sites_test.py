@@ -211,6 +211,55 @@ class WarnTest(parameterized.TestCase):
         self.assertEqual(run.counts, {line_of(step, "first"): 2, line_of(step, "second"): 1})
         self.assertLess(run.replays.call_count, 12)
 
+    @parameterized.named_parameters(
+        ("domain", lambda h, k: jnp.sqrt(h + 1e4 * k)),
+        ("pole", lambda h, k: jnp.log(h * (1 + k)) @ jnp.zeros((64, 64))),
+        ("exponential", lambda h, k: jnp.exp(h - 100 * k) * 0),
+        ("literal", lambda h, k: jnp.where(k < 0, jnp.inf, h) @ jnp.zeros((64, 64))),
+        ("entering", lambda h, k: h + jnp.sqrt(k)),
+        ("in_a_loop", lambda h, k: lax.fori_loop(0, 2, lambda _, c: c + h, jnp.sqrt(jnp.full_like(h, k)))),
+        ("in_a_branch", lambda h, k: lax.cond(k < 0, lambda: jnp.sqrt(jnp.full_like(h, k)), lambda: h)),
+    )
+    def test_a_new_nan_among_known_ones_in_a_large_array(self, layer):
+        function = jax.jit(lambda x, k: layer(jnp.log(x) @ jnp.eye(64), k).sum())
+        x = np.full((64, 64), 2, np.float32)
+        x[3] = -1
+        with Run(nan="warn") as run:
+            for _ in range(5):
+                call(function, x, 0.0)
+            replays = run.replays.call_count
+            call(function, x, 0.0)
+            self.assertEqual((len(run.lines), run.replays.call_count), (1, replays))
+            call(function, x, -1.0)
+        self.assertEqual(run.lines[1:], [layer.__code__.co_firstlineno])
+
+    def test_any_nan_is_found_in_a_call_without_known_ones(self):
+        @jax.jit
+        def function(x, k):
+            logs = jnp.log(x)
+            return (logs * k * k * 0).sum()
+
+        with Run(nan="warn") as run:
+            for _ in range(5):
+                call(function, -np.ones(5000), 1.0)
+            call(function, np.full(5000, 2.0), 1e30)
+        self.assertEqual([warning.origin.operation for warning in run.warnings], ["log", "mul"])
+
+    def test_a_known_nan_on_one_device_of_a_donating_shard_map(self):
+        def step(w, x, y):
+            total = lax.psum(jnp.log(x).sum(), "i")  # first
+            return w + jnp.nan_to_num(total), total + lax.psum(jnp.sqrt(y).sum(), "i")  # second
+
+        mesh = jax.make_mesh((2,), ("i",), devices=jax.devices("cpu"))
+        with jax.set_mesh(mesh), Run(nan="warn") as run:
+            function = jax.jit(jax.shard_map(step, out_specs=(jax.P("i"), jax.P())), donate_argnums=0)
+            w, good, bad = jax.device_put((np.ones(1 << 17, "f"), GOOD, BAD), jax.P("i"))
+            for y in [good] * 8 + [bad]:
+                replays = run.replays.call_count
+                w, _ = jax.block_until_ready(function(w, bad, y))
+        self.assertEqual(run.counts, {line_of(step, "first"): 9, line_of(step, "second"): 1})
+        self.assertEqual(replays, 3)
+
     def test_nans_in_a_batch_are_one_finding(self):
         @jax.jit
         def step(batch, y):

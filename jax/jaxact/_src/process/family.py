@@ -94,9 +94,8 @@ class Family:
 
     def _on_stop_signal(self, _: int, frame: FrameType | None) -> None:
         is_due = self._faulted == os.getpid() or self.has_seen(FAULT)
-        is_ending = frame is None or any(
-            f.f_code is threading._shutdown.__code__ for f, _ in traceback.walk_stack(frame)
-        )  # type: ignore[attr-defined]
+        # While Python waits for its threads, SystemExit would only print a traceback.
+        is_ending = any(outer.f_code.co_qualname == "_shutdown" for outer, _ in traceback.walk_stack(frame))
         if is_due and self._stopped != os.getpid() and threading.main_thread().is_alive() and not is_ending:
             self._stopped = os.getpid()
             raise SystemExit(1)

@@ -89,7 +89,7 @@ def is_only_written_back(read: Op, graph: Graph) -> bool:
     """Whether a read has no other use. Its index then matters only where that of the update does."""
     op, result = read, read.outputs[0]
     while op.name in (*_READS, *_MOVES, "select_n", "cond"):
-        users, parent = graph.users.get(result, ()), op.parent
+        users, parent = graph.users.get(result, []), op.parent
         bodies = parent.bodies if parent else [graph.main]
         slots = [slot for body in bodies for slot, atom in enumerate(body.outputs) if atom is result]
         if len(users) + len(slots) != 1 or (slots and not (parent and parent.name == "cond")):
@@ -103,10 +103,10 @@ def is_only_written_back(read: Op, graph: Graph) -> bool:
 
 def _maker(atom: Atom, graph: Graph) -> tuple[Op | None, tuple[Op, ...]]:
     """The operation that computed a value, and those that then laid it out."""
-    moves: tuple[Op, ...] = ()
+    moves: list[Op] = []
     while (op := graph.producer(atom)) and op.name in _MOVES:
-        atom, moves = op.inputs[0], (op, *moves)
-    return op, moves
+        atom, moves = op.inputs[0], [op, *moves]
+    return op, tuple(moves)
 
 
 def _as_written(indices: Sequence[Atom], graph: Graph) -> list[Var]:

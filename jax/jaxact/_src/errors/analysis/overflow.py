@@ -39,7 +39,7 @@ _PASSING = (
     | {operations.MODELLED}
     | names("clamp cummax cummin max min reduce_max reduce_min sort top_k")
 )
-_POLES = names("accurate_log accurate_log1p atanh div erf_inv lgamma log log1p log2 pow rsqrt")
+POLES = names("accurate_log accurate_log1p atanh div erf_inv lgamma log log1p log2 pow rsqrt")
 
 
 def is_float(atom: Atom) -> bool:
@@ -72,6 +72,7 @@ class OverflowTests:
     results: Collection[Var] = ()  # Tested for infinity where they are made, as outputs are for NaN.
     values: Collection[Var] = ()  # Others that are tested for infinity.
     makers: Collection[Op] = ()  # Tested for an overflow of their own.
+    floats: Collection[Op] = ()  # All that can make an infinity.
 
 
 class Overflows:
@@ -123,7 +124,7 @@ class Overflows:
         """With `infinite_inputs`, a value that may hold a deliberate infinity is not tested, but its makers are."""
         if not self.floats:
             return OverflowTests(makers=self.integers)
-        passing = Flow(self._graph, _may_pass_an_infinity, decisions=False)
+        passing = Flow(self._graph, may_pass_an_infinity, decisions=False)
         reached = passing.downstream(op.outputs[0] for op in self.floats)
         outputs = [var for atom in self._graph.main.outputs for var in self._written(atom) if var in reached]
         hidden = [var for op in self._graph.ops for var in self._hidden_in(op) if var in reached]
@@ -141,7 +142,7 @@ class Overflows:
         results.update(var for var in outputs if var not in covered)
         covered = self._covered(results)
         values = {var for var in hidden if var in reached and var not in covered and not self._shows_in(var, results)}
-        return OverflowTests(results, values, makers)
+        return OverflowTests(results, values, makers, self.floats)
 
     def _written(self, output: Atom) -> list[Var]:
         """An output; or of a buffer that is updated in place, the updates; or what a `shard_map` computes for it."""
@@ -193,7 +194,7 @@ class Overflows:
         yield from (self._graph.main.inputs[position] for position in infinite_inputs)
         for op in self._graph.ops:
             if (
-                op.name in _POLES
+                op.name in POLES
                 or op in self._analysis.exempt.overflows
                 or any(map(self._is_infinite_constant, op.inputs))
             ):
@@ -204,7 +205,7 @@ class Overflows:
         return is_constant and is_float(atom) and not self._analysis.ranges[atom].finite
 
 
-def _may_pass_an_infinity(op: Op) -> bool:
+def may_pass_an_infinity(op: Op) -> bool:
     return (op.name in _PASSING or operations.moved_operands(op) is not None) and all(map(is_float, op.outputs[:1]))
 
 

@@ -13,6 +13,7 @@ from jaxact._src.errors.diagnose import describe, replays, search
 from jaxact._src.errors.diagnose.record import Record, Replay, Spoilt, Suspect
 from jaxact._src.errors.passes import code_ops, codes
 from jaxact._src.errors.passes.codes import Event, EventKind
+from jaxact._src.errors.passes.screen import SAW_OVERFLOW
 from jaxact._src.errors.report.origin import Certainty, Effect
 from jaxact._src.errors.report.warning import Handled
 from jaxact._src.rewrite.builder import type_of
@@ -46,7 +47,24 @@ class Diagnosis:
         return was_rejected and not any(spoilt.is_fault for spoilt in self.spoilt.values())
 
 
+def with_a_new_flag(record: Record) -> Record:
+    """For a record that was given exemptions. A flag is far quicker to compile than a replay that follows them."""
+    try:
+        flag = replays.flag(Replay(record))
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not replays.is_out_of_memory(error):
+            raise
+        return record
+    return dataclasses.replace(
+        record, flag=flag, may_have_overflowed=record.may_have_overflowed or flag == SAW_OVERFLOW
+    )
+
+
 def diagnose(record: Record) -> Diagnosis:
+    if not (record.flag or record.inherited):
+        return Diagnosis(
+            spoilt={position: Spoilt(code) for position, code in record.function.tolerated_outputs.items()}
+        )
     if not record.can_replay:
         return _without_a_replay(record, "unreplayed")
     try:

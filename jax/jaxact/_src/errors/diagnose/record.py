@@ -5,8 +5,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jax.extend.core import Var
+
 from jaxact._src.compat.host_copies import Copies
 from jaxact._src.compat.jax_files import Provenance
+from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.arrays import is_deleted
 from jaxact._src.errors.analysis.exemptions import Exemption
@@ -48,6 +51,19 @@ class Function:
     @functools.cached_property
     def overflows(self) -> Overflows:
         return Overflows(self.analysis)
+
+    @functools.cached_property
+    def tolerated_outputs(self) -> Mapping[int, int]:
+        """The outputs that can hold NaNs which are no fault, with the code of those."""
+        analysis = self.analysis
+        sources = {codes.LITERAL: nan_flow.literal_nans(analysis), codes.EXCUSED: nan_flow.excused_nans(analysis)}
+        reached = {code: nan_flow.downstream_floats(analysis, found) for code, found in sources.items()}
+        outputs = [*enumerate(analysis.graph.main.outputs[: self.output_count * analysis.watches_nan])]
+        floats = [(i, atom) for i, atom in outputs if operations.can_be_nan(atom)]
+        found = {i: codes.LITERAL for i, atom in floats if operations.is_nan_literal(atom)}
+        for code, values in reached.items():
+            found |= {i: code for i, atom in floats if isinstance(atom, Var) and atom in values}
+        return found
 
     @functools.cached_property
     def handling(self) -> Handling:

@@ -10,15 +10,18 @@ import numpy as np
 from jax.extend.core import Jaxpr
 
 from jaxact._src.compat import jax_internals
+from jaxact._src.errors.analysis.check_placement import Placement
+from jaxact._src.errors.analysis.overflow import OverflowTests
 from jaxact._src.errors.diagnose.record import Function, Record, Replay
 from jaxact._src.errors.passes import base, code_ops, codes, recall
 from jaxact._src.errors.passes.capture import Capture, Captured
 from jaxact._src.errors.passes.infinity import FirstInfinity
 from jaxact._src.errors.passes.locate import Locate
+from jaxact._src.errors.passes.screen import Screen
 from jaxact._src.errors.passes.taint import Summary, Taint
 from jaxact._src.errors.report import progress
 from jaxact._src.errors.report.progress import Stage
-from jaxact._src.rewrite.builder import Atom
+from jaxact._src.rewrite.builder import Atom, bare_var
 from jaxact._src.rewrite.rebuild import padded_jit_params
 from jaxact._src.rewrite.walk import Op
 
@@ -36,6 +39,22 @@ def locate(replay: Replay, groups: Sequence[Sequence[Op]], asked: Sequence[Atom]
 
     (first_seen, *hold_nan), _ = _run(replay, Stage.LOCATING, None, build)
     return jax_internals.local_value(first_seen).tolist(), [bool(jax_internals.read_bits(x)) for x in hold_nan]
+
+
+def flag(replay: Replay) -> int:
+    """The flag that the call would have had, with the exemptions that its function now has."""
+    function = replay.record.function
+
+    def overflow_tests(placement: Placement) -> OverflowTests:
+        return function.overflows.tests(placement.results, frozenset() if function.analysis.exempt.overflows else None)
+
+    def build() -> _Built:
+        screen = Screen(function.analysis, base.Effects.ARE_RECALLED, overflow_tests=overflow_tests)
+        screen.write()
+        return screen.finish([screen.flag or codes.constant(0)], [screen.loan, bare_var((), codes.DTYPE)]), None
+
+    [found], _ = _run(replay, Stage.LOOKING_PAST, None, build)
+    return jax_internals.read_bits(found)
 
 
 def taint(

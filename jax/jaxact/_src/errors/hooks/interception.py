@@ -131,7 +131,7 @@ class _Route:
         """Gives JAX the function's own outputs. Unless all is clear already, `finish` is called next."""
         state, program = local.state, self.program
         outputs = results[program.outputs]
-        if marks or state.pending or program.precise or program.successor or self.has_wide_data:
+        if marks or state.pending or program.passes_nans or program.successor or self.has_wide_data:
             is_clear = False
         elif program.has_status:
             is_clear = (state.ledger.waits or results[-1].is_ready()) and not read_bits(results[-1])

@@ -17,7 +17,7 @@ from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.overwrites import SavingPlan
 from jaxact._src.errors.passes import portable
 from jaxact._src.errors.passes.base import TICKET
-from jaxact._src.errors.passes.screen import FLAG, Screen
+from jaxact._src.errors.passes.screen import DOUBTED, FLAG, KNOWN_NANS, Screen
 from jaxact._src.rewrite.builder import Atom, literal, type_of, variables
 from jaxact._src.rewrite.rebuild import manual_axes
 from jaxact._src.rewrite.walk import Block, Op
@@ -58,11 +58,17 @@ class SavingScreen(Screen):
     def leave(self, op: Op, body: Block) -> None:
         if op is self._plan.shard_map:
             self.test_outputs(body)
-            if flag := self.flag:
-                params = {"axes": manual_axes(op), "axis_index_groups": None}
-                [self.registers[FLAG]] = self.builder.bind(lax.pmax_p, [flag], [flag.aval], **params)
+            if self.spread.values:
+                self._share(KNOWN_NANS, op)
+                self.settle_doubts()
+            if self.flag:
+                self._share(FLAG, op)
             self._save(body)
         super().leave(op, body)
+
+    def _share(self, register: str, mapped: Op) -> None:
+        value, params = self.registers[register], {"axes": manual_axes(mapped), "axis_index_groups": None}
+        [self.registers[register]] = self.builder.bind(lax.pmax_p, [value], [value.aval], **params)
 
     def leaf(self, op: Op) -> None:
         if op not in self._in_rounds:
@@ -71,7 +77,7 @@ class SavingScreen(Screen):
     def test_outputs(self, block: Block) -> None:
         for product, *rest in self._plan.rounds if block is self._block else ():
             self.reduce_tests()
-            self._waiting_for = [self.registers[FLAG]]
+            self._waiting_for = [self.registers[FLAG], *[self.registers[DOUBTED]] * bool(self.spread.values)]
             for op in (product, *rest):
                 super().leaf(op)
         super().test_outputs(block)

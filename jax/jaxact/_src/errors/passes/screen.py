@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,7 +18,8 @@ from jaxact._src.errors.analysis.check_placement import Placement
 from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.hazards import Divisor, Index
 from jaxact._src.errors.analysis.overflow import OverflowTests
-from jaxact._src.errors.passes import code_ops, codes, overflow
+from jaxact._src.errors.analysis.spread import Spread, is_tiny
+from jaxact._src.errors.passes import code_ops, codes, new_nans, overflow
 from jaxact._src.errors.passes.base import Effects
 from jaxact._src.errors.passes.codes import Event, EventKind
 from jaxact._src.errors.passes.following import FaultFollowing
@@ -30,6 +31,9 @@ from jaxact._src.rewrite.walk import Block, Op
 from jaxact._src.source import provenance
 
 FLAG = "flag"
+# The failed tests of values that known NaNs reach, which count only if the call had none of those, or had
+# infinities too.
+DOUBTED, KNOWN_NANS, INFINITIES = "doubted", "known NaNs", "infinities"
 SAW_INFINITY = 1  # The flag of an eager operation whose result is merely infinite.
 SAW_OVERFLOW = codes.FAULT_TOP + 1  # It outranks a hazard, whose replay would not look for it.
 
@@ -99,6 +103,7 @@ class Screen(FaultFollowing):
         tolerated = [*nan_flow.literal_nans(analysis), *nan_flow.excused_nans(analysis)] if precise else []
         self._may_tolerate = nan_flow.downstream_floats(analysis, tolerated if self.follows_literals else ())
         self.placement = Placement(analysis, precise=precise, followed=self._may_tolerate, groups=groups)
+        self.spread = Spread(analysis, Exemption() if precise or groups else analysis.exempt)
         self.overflow_tests = overflow_tests(self.placement)
         self.trace = Trace.NAN
         self._outputs = set(variables(self.graph.main.outputs))
@@ -107,19 +112,15 @@ class Screen(FaultFollowing):
         # For each open block, the codes still to be reduced, by register and shape: a kernel for each is enough.
         self._unreduced: list[dict[tuple[Hashable, tuple[Any, ...]], list[Atom]]] = [{}]
         self._counted = counted
-        self.registers |= dict.fromkeys([FLAG, *counted], _CLEAR)
+        self.registers |= dict.fromkeys([FLAG, DOUBTED, KNOWN_NANS, INFINITIES, *counted], _CLEAR)
 
     def write(self) -> None:
         main = self.graph.main
-        for position in self.analysis.exempt.inputs if self.follows_literals else ():
-            var = main.inputs[position]
-            self.codes[var] = self.builder.emit(code_ops.where_nan, var, codes.constant(codes.EXCUSED))
-        for exemption in self._counted:
-            for position in sorted(exemption.inputs):
-                self._count(exemption, self.builder.emit(code_ops.is_nan, main.inputs[position]))
+        self._admit_known_nans()
         self._test_results(main.inputs, None)
         self.run(main)
         self.test_outputs(main)
+        self.settle_doubts()
 
     @property
     def flag(self) -> Atom | None:
@@ -131,6 +132,12 @@ class Screen(FaultFollowing):
             if entry := self.codes.pop(var, None):
                 self._add(None, self.builder.emit(code_ops.faults, entry))
         self.reduce_tests()
+
+    def settle_doubts(self) -> None:
+        if self.registers[DOUBTED] is not _CLEAR:
+            self.registers[FLAG] = self.builder.emit(
+                _unless_known, *map(self.registers.get, (FLAG, DOUBTED, KNOWN_NANS, INFINITIES))
+            )
 
     def register_for(self, op: Op | None) -> Hashable:
         return FLAG
@@ -149,6 +156,8 @@ class Screen(FaultFollowing):
 
     def before(self, op: Op) -> None:
         self.builder.memo[_entering] = _entering(op, self._may_tolerate)
+        entering = _entering(op, self.spread.values)
+        self._test_entering([var for var in variables(op.inputs) if var in entering], op)
 
     def enter(self, op: Op, body: Block) -> None:
         self.builder.memo[_entering] = _entering(op, self._may_tolerate)
@@ -159,6 +168,8 @@ class Screen(FaultFollowing):
 
     def leave(self, op: Op, body: Block) -> None:
         super().leave(op, body)
+        entering = _entering(op, self.spread.values)
+        self._test_entering([var for var in variables(body.outputs) if var in entering], op)
         self.reduce_tests()
         self._unreduced.pop()
         self._open.pop()
@@ -181,51 +192,95 @@ class Screen(FaultFollowing):
                 elif entry:
                     self._add(op, entry)
         for var in filter(operations.can_be_nan, op.outputs if op in self.placement.made else ()):
-            self._add(op, self._where_nan(var, op))
-        if op in self.overflow_tests.makers:
+            self._add(op, self._where_nan(var, op), register=self._register_for_nans(var, op))
+        if op in self.overflow_tests.makers or (
+            op in self.overflow_tests.floats and self.spread.reaches(op) and is_tiny(op)
+        ):
             found = overflow.overflowed(self.graph, self.builder, op, self._own_copy)
             self._add(op, self.builder.emit(code_ops.where, found, codes.constant(SAW_OVERFLOW)))
+        if op in self.spread.infinity_makers:
+            self._count([INFINITIES], self.builder.emit(_if_infinite, self._own_copy(op.outputs[0]), codes.constant(1)))
         if op in self.placement.additions:
             addends = self.builder.emit(lax.optimization_barrier, operations.update_of(op))
             failed = self.builder.emit(code_ops.where_not_finite, addends, self.code_now(op, EventKind.NAN))
-            self._add(op, failed, keep=True)
+            self._add(op, failed, keep=True, register=self._register_for_nans(op.outputs[0], op))
         self._test_results(op.outputs, op)
 
     def _count_known_faults(self, op: Op) -> None:
-        for exemption in self._counted:
-            if op in exemption.checks:
+        for exemption in self.analysis.exemptions:
+            registers: list[Hashable] = [exemption] * (exemption in self._counted)
+            if op in exemption.nan_makers and (self.spread.values or op not in exemption.checks):
+                nans = [KNOWN_NANS] * bool(self.spread.values) + registers * (op not in exemption.checks)
+                for var in filter(operations.can_be_nan, op.outputs if nans else ()):
+                    self._count(nans, new_nans.made_nan(self.analysis, self.builder, op, var, self._own_copy))
+            if op in exemption.checks and (registers := registers + [KNOWN_NANS] * (op in exemption.nan_makers)):
                 hazard = self.analysis.hazards.get(op)
-                self._count(exemption, self.failures(hazard) if hazard else op.inputs[0])
-            elif op in exemption.overflows:
-                self._count(exemption, overflow.overflowed(self.graph, self.builder, op, self._own_copy))
-            elif op in exemption.nan_makers:
-                operands = [*filter(operations.can_be_nan, op.inputs)]
-                is_elementwise = op.name in operations.ELEMENTWISE
-                for var in filter(operations.can_be_nan, op.outputs):
-                    self._count(exemption, self.builder.emit(_made_nan, var, *operands, is_elementwise=is_elementwise))
+                self._count(registers, self.failures(hazard) if hazard else op.inputs[0])
+            elif op in exemption.overflows and registers:
+                self._count(registers, overflow.overflowed(self.graph, self.builder, op, self._own_copy))
 
-    def _count(self, exemption: Exemption, happened: Atom) -> None:
+    def _admit_known_nans(self) -> None:
+        inputs = self.graph.main.inputs
+        for exemption in self.analysis.exemptions:
+            arrays = [inputs[position] for position in sorted(exemption.inputs)]
+            for var in arrays if self.follows_literals else ():
+                self.codes[var] = self.builder.emit(code_ops.where_nan, var, codes.constant(codes.EXCUSED))
+            # A state keeps its NaNs, so one array can speak for it. If that is wrong, it only costs a replay.
+            is_counted = exemption in self._counted
+            for var in arrays if is_counted else sorted(arrays, key=operations.size_of)[:1]:
+                self._count([KNOWN_NANS, *[exemption] * is_counted], self.builder.emit(code_ops.is_nan, var))
+
+    def _count(self, registers: Sequence[Hashable], happened: Atom) -> None:
         found = self.builder.emit(code_ops.largest, self.builder.emit(code_ops.where, happened, codes.constant(1)))
-        self._unreduced[-1].setdefault((exemption, ()), []).append(found)
+        for register in registers:
+            self._unreduced[-1].setdefault((register, ()), []).append(found)
+
+    def _test_new_nans(self, op: Op, given: list[Atom | None]) -> list[Atom | None]:
+        """For an operation that known NaNs reach. Adds to the codes of its operands, and returns those of its own."""
+        for position, atom in enumerate(op.inputs if self.analysis.settings(op).nan else ()):
+            if self.spread.needs_a_test_to_enter(atom) and operations.moved_operands(op) is not None:
+                given[position] = self.step(op, given).largest([given[position], self._where_nan(atom, op)], atom)
+            else:
+                self._test_entering([atom], op)
+        made: list[Atom | None] = [None] * len(op.outputs)
+        for position, var in enumerate(op.outputs if self.spread.may_make_a_nan(op) else ()):
+            if operations.can_be_nan(var):
+                found = new_nans.made_nan(self.analysis, self.builder, op, var, self._own_copy)
+                made[position] = self.builder.emit(code_ops.where, found, self.code_now(op, EventKind.NAN))
+        return made
+
+    def _test_entering(self, atoms: Iterable[Atom], op: Op) -> None:
+        tested = self.builder.memo.setdefault(Screen._test_entering, set())
+        for var in variables(atoms):
+            if self.spread.needs_a_test_to_enter(var) and var not in tested:
+                tested.add(var)
+                self._add(op, self._where_nan(var, op))
+
+    def _register_for_nans(self, atom: Atom, op: Op | None) -> Hashable:
+        return DOUBTED if isinstance(atom, Var) and atom in self.spread.values else self.register_for(op)
 
     def _follow(self, op: Op) -> Codes:
         tolerated_too = not self._may_tolerate.isdisjoint(op.outputs)
         is_tested = op in self.placement.swallowed or op in self.analysis.hazards
-        if not (tolerated_too or is_tested or any(map(self.codes_of, op.inputs))):
+        is_reached = self.spread.reaches(op) and not self.is_skipped(op)
+        if not (tolerated_too or is_tested or is_reached or any(map(self.codes_of, op.inputs))):
             return ()
         given = [self._with_own_nans(atom, op) if tolerated_too else self.codes_of(atom) for atom in op.inputs]
         for atom in self.placement.swallowed.get(op, ()):
             failed = self._where_nan(atom, op)
-            if not self.placement.is_deferred(op):
-                self._add(op, failed)
+            if (register := self._register_for_nans(atom, op)) == DOUBTED or not self.placement.is_deferred(op):
+                self._add(op, failed, register=register)
                 continue
             position = next(i for i, operand in enumerate(op.inputs) if operand is atom)
             given[position] = self.step(op, given).largest([given[position], failed], atom)
+        made = self._test_new_nans(op, given) if is_reached else ()
 
         # A zero mask makes a NaN of a spoilt infinity, so codes can be dropped unseen only if NaNs are tested.
         exact = tolerated_too or not self.analysis.settings(op).nan
         step = self.step(op, given, None if exact else Zeros(self.graph, self.builder, self._own_copy))
         found = self._with_hazard(step, self.carried_over(step))
+        if any(made):
+            found = [step.largest([entry, own], var) for entry, own, var in zip(found, made, op.outputs)]
         return self.with_nans(step, found, tolerated_too=True) if tolerated_too else found
 
     def _with_hazard(self, step: Step, found: Codes) -> Codes:
@@ -281,14 +336,14 @@ class Screen(FaultFollowing):
         if_nan = self.flag_for(named, EventKind.NAN) if var in self.placement.results else 0
         is_large = operations.size_of(var) >= _SUMMED
         if is_written and not is_large and trace is Trace.NAN:
-            key = self.register_for(op), var.aval, if_nan, if_infinite
+            key = self._register_for_nans(var, op), var.aval, if_nan, if_infinite
             self.builder.memo.setdefault(_test_results, {}).setdefault(key, []).append(var)
             return
         value = self.builder.barrier(var) if is_written else var
         if is_written and is_large and type_of(var).dtype == np.float32:
             value = self.builder.emit(_total_magnitude, value)
         stamped = self.builder.emit(_test_result, value, if_nan=if_nan, if_infinite=if_infinite)
-        self._add(op, stamped, keep=is_written, trace=trace)
+        self._add(op, stamped, keep=is_written, trace=trace, register=self._register_for_nans(var, op))
 
     def flag_for(self, op: Op | None, kind: EventKind) -> int:
         return flag_for(op, kind)
@@ -326,12 +381,20 @@ class Screen(FaultFollowing):
                 copies[atom] = self.builder.emit(lax.optimization_barrier, atom)
         return copies[atom]
 
-    def _add(self, op: Op | None, stamped: Atom, *, keep: bool = False, trace: Trace = Trace.ANYTHING) -> None:
+    def _add(
+        self,
+        op: Op | None,
+        stamped: Atom,
+        *,
+        keep: bool = False,
+        trace: Trace = Trace.ANYTHING,
+        register: Hashable = None,
+    ) -> None:
         """A large array is reduced at once, unless it costs little to `keep`: an input, a result or indices."""
         self.trace = max(self.trace, trace)
         if not (keep or operations.is_small(stamped)):
             stamped = self.builder.emit(code_ops.largest, stamped)
-        self._unreduced[-1].setdefault((self.register_for(op), type_of(stamped).shape), []).append(stamped)
+        self._unreduced[-1].setdefault((register or self.register_for(op), type_of(stamped).shape), []).append(stamped)
 
     def reduce_tests(self) -> None:
         for (register, _, if_nan, if_infinite), alike in self.builder.memo.pop(_test_results, {}).items():
@@ -361,9 +424,8 @@ def _entering(op: Op, region: set[Var]) -> set[Var]:
     return set(variables(source for source, target in handovers(op) if target in region)) - region
 
 
-def _made_nan(result: Array, *operands: Array, is_elementwise: bool) -> Array:
-    nans = [code_ops.is_nan(x) if is_elementwise else code_ops.is_nan(x).any() for x in (result, *operands)]
-    return functools.reduce(lambda made, given: made & ~given, nans)
+def _unless_known(flag: Array, doubted: Array, known_nans: Array, infinities: Array) -> Array:
+    return lax.max(flag, code_ops.cleared((known_nans != 0) & (infinities == 0), doubted))
 
 
 def _total_magnitude(x: Array) -> Array:

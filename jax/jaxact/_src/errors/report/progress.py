@@ -20,6 +20,7 @@ class Stage(enum.Enum):
     FOLLOWING = "following it to the results"
     CAPTURING = "reading the values at that line"
     TRACING_INFINITY = "finding where the infinity began"
+    LOOKING_PAST = "looking for other faults than the known ones"
     SHARPENING = "compiling checks that can pass such a call without a replay"
 
 

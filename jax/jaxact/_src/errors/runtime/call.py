@@ -256,7 +256,9 @@ class Call:
         event = screen.flagged_event(self.flag, len(ops)) if ops else None
         kind = describe.origin_of(function.analysis, event).kind if event else "overflow" if self.flag else "nan"
         is_swallowed = event is not None and bool(function.analysis.swallowed_operands(ops[event.op_index]))
-        is_plain_nan = kind == "nan" and not (is_swallowed or program.tolerated_outputs or program.tests_for_nan)
+        is_plain_nan = kind == "nan" and not (
+            is_swallowed or program.function.tolerated_outputs or program.tests_for_nan
+        )
         is_likely = function.analysis.final and event is not None and (is_plain_nan or kind in ("oob", "user"))
         return progress.Subject(kind, None if function.is_operation else function.name, self.number, is_likely)
 

@@ -118,7 +118,7 @@ def _conclude_with_its_nans(call: Call) -> None:
     program = call.program
     given = [(source.spoilt or {})[position].top for source, position in call.inherited.values()]
     moved = dict.fromkeys(program.moved_outputs if codes.EXCUSED in given else (), codes.EXCUSED)
-    found = {**(program.tolerated_outputs if program.precise else {}), **moved}
+    found = {**(program.function.tolerated_outputs if program.passes_nans else {}), **moved}
     _conclude(call, {position: Spoilt(code) for position, code in found.items()})
 
 
@@ -141,7 +141,7 @@ def _flag_of_outputs(call: Call) -> int:
 
 def conclude_clean(call: Call, *, was_flagged: bool = False) -> None:
     """Where NaNs that are no fault can be, any that there are are taken for such. A plain flag rules them out."""
-    tolerated = call.program.tolerated_outputs if was_flagged or call.program.precise else {}
+    tolerated = call.program.function.tolerated_outputs if was_flagged or call.program.passes_nans else {}
     _conclude(call, {position: Spoilt(code) for position, code in tolerated.items()})
 
 

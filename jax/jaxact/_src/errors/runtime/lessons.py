@@ -16,20 +16,17 @@ _OFTEN = 40  # Known faults in three of so many calls cost more to replay than t
 
 def learn(program: Program, record: Record, diagnosis: Diagnosis, own_state: Collection[int]) -> None:
     """`own_state` has the inputs that were outputs of the same function."""
-    if any(spoilt.is_fault for spoilt in record.inherited.values()):
+    if record.inherited:
         return
     lessons = program.lessons
-    exemptions = [found for found in record.function.analysis.exemptions if found not in lessons.exemptions]
-    if record.inherited:
-        # An input that is exempt stays so, which is safe only for a function's own state, or if NaNs only warn.
-        is_safe = record.function.analysis.ambient.warns("nan") or set(own_state).issuperset(record.inherited)
-        inputs = frozenset(record.inherited) - program.function.analysis.exempt.inputs
-        exemptions += [Exemption(inputs=inputs, holds_for_any_caller=is_safe)] if inputs else []
-    if exemptions:
+    if exemptions := [found for found in record.function.analysis.exemptions if found not in lessons.exemptions]:
         program.known_calls.append(record.number)
         calls = program.known_calls
         if len(calls) == calls.maxlen and calls[-1] - calls[0] < _OFTEN:
-            lessons = _exempting(lessons, [found for found in exemptions if found.holds_for_any_caller])
+            # An input that is exempt stays so, which is safe only for a function's own state, or if NaNs only warn.
+            warns = record.function.analysis.ambient.warns("nan")
+            safe = [found for found in exemptions if warns or found.inputs.issubset(own_state)]
+            lessons = _exempting(lessons, [found for found in safe if found.holds_for_any_caller])
     elif record.flagged and diagnosis.is_harmless:
         needed = Precision.PAST_REJECTIONS if diagnosis.findings else Precision.FULL
         lessons = dataclasses.replace(lessons, precision=max(lessons.precision, needed))
@@ -49,6 +46,5 @@ def _exempting(lessons: Lessons, more: list[Exemption]) -> Lessons:
     return dataclasses.replace(
         lessons,
         exemptions=(*lessons.exemptions, *more),
-        precision=max(lessons.precision, Precision.FULL if together.has_nans else Precision.NEARBY),
         infinite_inputs=(lessons.infinite_inputs or frozenset()) if together.overflows else lessons.infinite_inputs,
     )

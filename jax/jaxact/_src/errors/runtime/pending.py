@@ -67,7 +67,12 @@ def _is_awaited(call: Call, state: ThreadState) -> bool:
 
 def _leave_pending(call: Call, state: ThreadState) -> None:
     program, pending = call.program, state.pending
-    if call.inherited or not program.function.analysis.final or program.tolerated_outputs or program.tests_for_nan:
+    if (
+        call.inherited
+        or not program.function.analysis.final
+        or program.function.tolerated_outputs
+        or program.tests_for_nan
+    ):
         eager_taint.mark(call, enumerate(call.outputs))
     pending.append(call)
     at_risk = call.at_risk()

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxact._src.compat import jax_files, jax_internals
-from jaxact._src.errors.analysis import nan_flow, operations, overwrites, settings
+from jaxact._src.errors.analysis import operations, overwrites, settings
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.settings import Settings
@@ -121,6 +121,7 @@ class Program:
         self._source, self.lessons, self.precise = source, lessons, lessons.precision > Precision.NEARBY
         self.function = source.function.exempting(lessons.exemptions)
         self.refs, self.captured_refs = source.refs, source.captured_refs
+        self.passes_nans = self.precise or self.function.analysis.exempt.has_nans  # With no flag raised.
         self.counted = [exemption for exemption in lessons.exemptions if exemption.counted_as]
         self.known_calls: collections.deque[int] = collections.deque(maxlen=3)  # Replayed only for known faults.
         self._call_numbers, self.recent = _call_numbers[self.function.debug_info.func_src_info], source.recent
@@ -144,7 +145,7 @@ class Program:
 
         rewrite: Pass = screen
         if (
-            on_host := not (self.layout or self.precise or self.counted)
+            on_host := not (self.layout or self.passes_nans or self.counted)
             and self._suits_host_tests()
             and host_tests(screen)
         ):
@@ -251,19 +252,6 @@ class Program:
 
     def compile(self) -> None:
         jax_internals.compile_jaxpr(self._source.types, self.params)
-
-    @functools.cached_property
-    def tolerated_outputs(self) -> Mapping[int, int]:
-        """The outputs that can hold NaNs which are no fault, with the code of those."""
-        analysis = self.function.analysis
-        sources = {codes.LITERAL: nan_flow.literal_nans(analysis), codes.EXCUSED: nan_flow.excused_nans(analysis)}
-        reached = {code: nan_flow.downstream_floats(analysis, found) for code, found in sources.items()}
-        outputs = [*enumerate(analysis.graph.main.outputs[: self.function.output_count * analysis.watches_nan])]
-        floats = [(i, atom) for i, atom in outputs if operations.can_be_nan(atom)]
-        found = {i: codes.LITERAL for i, atom in floats if operations.is_nan_literal(atom)}
-        for code, values in reached.items():
-            found |= {i: code for i, atom in floats if isinstance(atom, Var) and atom in values}
-        return found
 
     @functools.cached_property
     def moved_outputs(self) -> Sequence[int]:

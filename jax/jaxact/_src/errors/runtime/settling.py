@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from jaxact._src.errors.analysis.arrays import holds_nan
 from jaxact._src.errors.analysis.exemptions import Exemption
-from jaxact._src.errors.diagnose.findings import Diagnosis, Finding, diagnose, finding_in
+from jaxact._src.errors.diagnose.findings import Diagnosis, Finding, diagnose, finding_in, with_a_new_flag
 from jaxact._src.errors.diagnose.record import Record, Spoilt
 from jaxact._src.errors.passes import codes
 from jaxact._src.errors.runtime import sites
@@ -13,6 +14,8 @@ from jaxact._src.errors.runtime.call import afterwords
 
 def settle(record: Record, handle: Callable[[Sequence[Finding]], bool]) -> tuple[Record, Diagnosis]:
     """The record with its exemptions, and what is left. `handle` takes findings, and says whether to look further."""
+    if _can_be_flagged_again(record) and record.inherited:
+        record = _exempting(record, [], record.inherited)
     while True:
         diagnosis = diagnose(record)
         if not handle(diagnosis.findings):
@@ -22,9 +25,25 @@ def settle(record: Record, handle: Callable[[Sequence[Finding]], bool]) -> tuple
         inherited = _without_known_faults(record.inherited)
         if not more and inherited == record.inherited:
             return record, diagnosis
-        afterword = afterwords[record]
-        record = dataclasses.replace(record, function=record.function.exempting(more), inherited=inherited)
-        afterwords[record] = afterword
+        record = _exempting(record, more, inherited)
+
+
+def _exempting(record: Record, more: Sequence[Exemption], inherited: Mapping[int, Spoilt]) -> Record:
+    new = dataclasses.replace(record, function=record.function.exempting(more), inherited=inherited)
+    if _can_be_flagged_again(new):
+        args, exempt = new.args or (), new.function.analysis.exempt.inputs
+        inputs = frozenset(i for i in inherited if i not in exempt and holds_nan(args[i]))
+        function = new.function.exempting([Exemption(inputs=inputs)] if inputs else [])
+        new = dataclasses.replace(new, function=function, inherited={})
+        new = new if function is record.function else with_a_new_flag(new)
+    afterwords[new] = afterwords[record]
+    return new
+
+
+def _can_be_flagged_again(record: Record) -> bool:
+    """A flag does not say which elements are spoilt, as the codes of an eager result have to."""
+    is_whole = record.function.analysis.final and record.can_replay and not record.has_stand_ins
+    return is_whole and not any(spoilt.is_fault for spoilt in record.inherited.values())
 
 
 def without_known_faults(spoilt: Spoilt | None) -> Spoilt | None:
