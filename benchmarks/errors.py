@@ -199,7 +199,7 @@ def scaling(selection: Selection) -> None:
         function, args = models.transformer(1, layers)
         traced = jax.jit(function).trace(*args)
         start = time.perf_counter()
-        internals.add_checks(traced)
+        internals.with_checks(traced)
         seconds = time.perf_counter() - start
         rows.append([layers, f"{seconds * 1e3:.0f} ms", f"{seconds / layers * 1e3:.1f} ms"])
     print_table(["layers", "rewriting", "a layer"], rows)

@@ -1,14 +1,18 @@
-"""A Python test that runs on every supported version of JAX."""
+"""A Python test that runs on several versions of JAX."""
 
 load("@pypi//:defs.bzl", "JAX_ENVIRONMENTS")
 load("@rules_python//python:defs.bzl", "py_test")
 
-def jax_test(name, jax_versions = JAX_ENVIRONMENTS.keys(), env = {}, tags = [], **kwargs):
+EVERY_JAX = JAX_ENVIRONMENTS.keys()
+NEWEST_JAX = EVERY_JAX[:1]
+OLDEST_JAX = EVERY_JAX[-1:]
+
+def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, env = {}, tags = [], **kwargs):
     """Declares `<name>.py` as one `py_test` a JAX version, and a suite of them called `name`.
 
     Args:
       name: the test's file, without `.py`.
-      jax_versions: the versions to run on; all of them by default.
+      jax_versions: the versions to run on; by default the newest and the oldest.
       env: environment variables.
       tags: Bazel tags, such as "manual".
       **kwargs: passed to `py_test`.

@@ -40,6 +40,9 @@ def _run(ctx, *args):
         fail("%s failed:\n%s%s" % (args, result.stdout, result.stderr))
     return result.stdout.strip()
 
+def _as_numbers(version):
+    return [int(part) for part in version.split(".")]
+
 def _python_env(ctx):
     lock = ctx.path(ctx.attr.requirements)
     ctx.watch(lock)
@@ -52,7 +55,7 @@ def _python_env(ctx):
     # An older JAX lives in a folder of its own, which a test puts ahead of the environment.
     newest = _run(ctx, python, "-c", "from importlib.metadata import version; print(version('jax'))")
     environments = {newest: {}}
-    for version in ctx.attr.older_jax_versions:
+    for version in sorted(ctx.attr.older_jax_versions, key = _as_numbers, reverse = True):
         folder = ctx.path("jax-" + version)
         _run(ctx, *(install + ["--no-deps", "--target", folder, "jax==" + version, "jaxlib==" + version]))
         environments[version] = {"PYTHONPATH": str(folder)}

@@ -14,14 +14,14 @@ from typing import Any
 import jax
 
 from jaxact import shapes
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import shapes_internals
 
 ENGINES = {
     "jax": types.SimpleNamespace(
         symbolic_shape=jax.export.symbolic_shape,
-        max_dim=jax_internals.max_dim,
-        min_dim=jax_internals.min_dim,
-        canonicalize_slice=jax_internals.canonicalize_slice,
+        max_dim=shapes_internals.max_dim,
+        min_dim=shapes_internals.min_dim,
+        canonicalize_slice=shapes_internals.canonicalize_slice,
         leading_term=operator.attrgetter("_leading_term"),
     ),
     "jaxact": types.SimpleNamespace(

@@ -1,6 +1,5 @@
-load("@pypi//:defs.bzl", "JAX_ENVIRONMENTS")
 load("@rules_python//python:defs.bzl", "py_library")
-load("//tools:jax_test.bzl", "jax_test")
+load("//tools:jax_test.bzl", "NEWEST_JAX", "jax_test")
 
 py_library(
     name = "support",
@@ -18,6 +17,6 @@ jax_test(
 
 jax_test(
     name = "processes_test",
-    jax_versions = JAX_ENVIRONMENTS.keys()[:1],  # The newest.
+    jax_versions = NEWEST_JAX,
     deps = [":support"],
 )

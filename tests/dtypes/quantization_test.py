@@ -2,10 +2,12 @@ import dataclasses
 
 import gfloat
 import gfloat.formats
+import jax
 import ml_dtypes
 import numpy as np
 from absl.testing import absltest, parameterized
 
+from jaxact._src.dtypes.traced_quantization import rounded_correctly
 from jaxact.dtypes import cast, dequantize, info, quantize, unpack
 from tests.dtypes import support
 from tests.dtypes.support import FORMATS, bits_of, each_instruction_set
@@ -116,6 +118,22 @@ class QuantizationTest(support.BitsTestCase):
         ]:
             with self.assertRaisesRegex(error, message):
                 call()
+
+    def test_a_rough_quotient_is_rounded_correctly(self):
+        random = np.random.default_rng(0)
+        a, b = (
+            (random.integers(40 << 23, 200 << 23, (2, 1 << 16), np.int32) | [[0], [-(1 << 31)]])
+            .astype(np.int32)
+            .view("f")
+        )
+        a[:4096] = (b[:4096].view(np.int32) + random.integers(-3, 4, 4096, np.int32)).view("f")  # Near a power of two.
+        with np.errstate(all="ignore"):
+            exact = a / b
+        is_inside = (abs(exact) > 1e-37) & (abs(exact) < 1e38)
+        a, b, exact = a[is_inside], b[is_inside], exact[is_inside]
+        for error in range(-3, 4):
+            rough = (exact.view(np.int32) + np.int32(error)).view("f")
+            np.testing.assert_array_equal(jax.jit(rounded_correctly)(rough, a, b), exact)
 
 
 if __name__ == "__main__":

@@ -26,13 +26,16 @@ py_library(
     "warnings_test",
 ]]
 
-jax_test(
-    name = "cost_test",
+[jax_test(
+    name = name,
     deps = [
         ":support",
         "//benchmarks:support",
     ],
-)
+) for name in [
+    "accelerators_test",
+    "cost_test",
+]]
 
 [jax_test(
     name = name,

@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("//tools:jax_test.bzl", "jax_test")
+load("//tools:jax_test.bzl", "EVERY_JAX", "jax_test")
 
 py_library(
     name = "comparison",
@@ -48,11 +48,16 @@ py_library(
     deps = ["//jax:errors"],
 )
 
+jax_test(
+    name = "census_test",
+    jax_versions = EVERY_JAX,
+    deps = [":extremes"],
+)
+
 [jax_test(
     name = name,
     deps = [":extremes"],
 ) for name in [
-    "census_test",
     "operations_test",
     "ranges_test",
 ]]

@@ -29,19 +29,20 @@ WITH_A_RULE = {
 
 WITHOUT_A_RULE = {
     "has no operand that could be spoilt": """
-        after_all axis_index create_token dim_as_value dimension_size empty empty2 iota iota_2x32_shape
+        after_all axis_index create_token dim_as_value dimension_size empty2 iota iota_2x32_shape
         platform_index zeros_like""",
     "gives no array": """
         assert_consumed_value dce_sink inspect_sharding shape_assertion""",
     "has a side effect, so a spoilt operand is an error there": """
         buffer_callback call_tf check debug_callback debug_print io_callback pure_callback""",
     "receives what one of the SENDS was given, which was tested there": """
-        all_gather_done all_to_all_done dynamic_update_slice_async_done ppermute_done precv psum_done
-        reduce_scatter_done""",
-    "awaits work on a TPU's sparse cores, out of which only NaNs are followed": "compute_on_done",
+        all_gather_done all_to_all_done dynamic_update_slice_async_done pbroadcast_done ppermute_done precv
+        psum_done reduce_scatter_done""",
+    "awaits work on a TPU's sparse cores, which the walk models there": "compute_on_done",
     "works on Refs, which are discharged before the checks are placed": """
         accum_grad_in_ref addupdate broadcast_to create_linear empty_ref free_ref freeze get new_ref pin swap unpin""",
     "is gone before a program is lowered, or cannot be lowered": """
+        box_get box_set log_extend log_read new_box new_log
         call_hi_primitive call_hi_primitive_linearized custom_jvp_call_jaxpr custom_lin
         global_array_to_host_local_array host_local_array_to_global_array todense unreachable""",
     "lets any element reach any other, or is a program of which nothing is known": """
@@ -50,6 +51,7 @@ WITHOUT_A_RULE = {
     "is made only by the lowering of another": """
         coo_spmm coo_spmv csr_spmm csr_spmv""",
     "stands only in a Pallas kernel, which is either interpreted in plain operations or not looked into": """
+        debug_barrier elementwise_inline_asm jaxpr_call unique
         _copysign add_dependency all_reduce_ffs all_reduce_population_count async_copy_scales_to_tmem
         async_copy_smem_to_tmem async_copy_sparse_metadata_to_tmem async_load async_prefetch async_store_smem
         async_store_tmem atomic_cas atomic_rmw barrier barrier_arrive barrier_arrive_and_wait barrier_test

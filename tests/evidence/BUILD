@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("//tools:jax_test.bzl", "jax_test")
+load("//tools:jax_test.bzl", "NEWEST_JAX", "jax_test")
 
 py_library(
     name = "support",
@@ -14,6 +14,7 @@ py_library(
 jax_test(
     name = "libraries_test",
     timeout = "eternal",
+    jax_versions = NEWEST_JAX + ["0.11.2"],  # Flax's tests need the older.
     tags = [
         "manual",
         "requires-network",

@@ -1,5 +1,4 @@
-load("@pypi//:defs.bzl", "JAX_ENVIRONMENTS")
-load("//tools:jax_test.bzl", "jax_test")
+load("//tools:jax_test.bzl", "NEWEST_JAX", "jax_test")
 
 jax_test(
     name = "libraries_test",
@@ -19,7 +18,7 @@ jax_test(
     name = "research_test",
     timeout = "long",
     data = ["fork_server.py"] + glob(["research/*.py"]),
-    jax_versions = JAX_ENVIRONMENTS.keys()[:1],  # The newest.
+    jax_versions = NEWEST_JAX,
     deps = [
         "//jax:jaxact",
         "//tests/errors:support",
@@ -30,7 +29,7 @@ jax_test(
     name = "long_run_test",
     timeout = "long",
     data = ["long_run.py"],
-    jax_versions = JAX_ENVIRONMENTS.keys()[:1],
+    jax_versions = NEWEST_JAX,
     deps = ["//tests/cli:support"],
 )
 
@@ -38,7 +37,7 @@ jax_test(
     name = "notebook_test",
     timeout = "long",
     data = glob(["research/*.py"]),
-    jax_versions = JAX_ENVIRONMENTS.keys()[:1],
+    jax_versions = NEWEST_JAX,
     deps = [
         "//jax:jaxact",
         "//tests/errors:support",

@@ -32,8 +32,8 @@ class LibrariesTest(parameterized.TestCase):
         "tests/programs/optax_accumulation.py",
     )
     def test_program(self, name):
-        if "nnx" in name and jax.__version__ != "0.11.2":
-            self.skipTest("Flax NNX imports only on jax 0.11.2.")
+        if "nnx" in name and jax.__version_info__ >= (0, 12, 2):
+            self.skipTest("Flax NNX does not import on this JAX.")
         path = ROOT / name
         plain = output_of(path)
         self.assertNotEmpty(plain)

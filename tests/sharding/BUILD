@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("//tools:jax_test.bzl", "jax_test")
+load("//tools:jax_test.bzl", "OLDEST_JAX", "jax_test")
 
 py_library(
     name = "support",
@@ -22,7 +22,7 @@ py_library(
 # Flax NNX does not import on jax 0.12.2.
 jax_test(
     name = "nnx_test",
-    jax_versions = ["0.11.2"],
+    jax_versions = OLDEST_JAX,
     deps = [":support"],
 )
 

@@ -31,7 +31,10 @@ def clear_caches() -> None:
     builder.traced.cache_clear()
 
 
-def add_checks(traced: jax.stages.Traced) -> None:
+def with_checks(traced: jax.stages.Traced) -> jax.stages.Traced:
     """Rewrites a program, and neither compiles nor runs it."""
     with as_the_command():
-        program_for(jax_internals.jit_params(traced), jax_internals.traced_argument_types(traced), direct=True)
+        program = program_for(
+            jax_internals.jit_params(traced), jax_internals.traced_argument_types(traced), direct=True
+        )
+    return jax_internals.with_jit_params(traced, program.params)

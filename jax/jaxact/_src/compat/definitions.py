@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 
-from jaxact._src.compat import jax_files, jax_internals
+from jaxact._src.compat import jax_files, jax_internals, jaxpr_internals
 
 # By format, since each has a module. What these leave out searches or sorts, so that every element meets every other.
 _SPARSE = {
@@ -70,8 +70,8 @@ def traced_in_place_of(
     meshes = [(e.params["mesh"], e.params["newly_manual_axes"]) for e in enclosing if e.primitive.name == "shard_map"]
     named_axes = [(axis, mesh.shape[axis]) for mesh, axes in meshes for axis in axes]
     with (
-        jax_internals.own_tracing(),
-        eqn.ctx.manager if is_typed else jax_internals.untyped_tracing(),
+        jaxpr_internals.own_tracing(),
+        eqn.ctx.manager if is_typed else jaxpr_internals.untyped_tracing(),
         jax_internals.core.extend_axis_env_nd(named_axes),
     ):
         return jax.make_jaxpr(function)(*(a if is_typed else jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))

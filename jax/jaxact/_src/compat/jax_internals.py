@@ -1,156 +1,72 @@
-"""Every private name of JAX that jaxact uses. No other module imports `jax._src`."""
+"""The private names of JAX that the run-time checks use."""
 
 # ruff: noqa: F401
 
-import contextlib
 import copy
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxact._src.compat.versions import UnsupportedJaxError
+from jaxact._src.compat.jaxpr_internals import EqnContext, top_level, xla_metadata
+from jaxact._src.compat.versions import private_names
 
-try:
+with private_names("errors"):
     from jax._src import (
         api,
         array,
         callback,
         config,
         core,
-        debugging,
-        dispatch,
         distributed,
-        dtypes,
         effects,
-        named_sharding,
-        partition_spec,
         pjit,
-        shard_map,
         source_info_util,
-        stages,
         traceback_util,
     )
-    from jax._src import flattree as flat_tree
-    from jax._src import mesh as meshes
-    from jax._src.export import shape_poly, shape_poly_decision
-    from jax._src.interpreters import ad, batching, mlir, partial_eval, pxla
-    from jax._src.interpreters.pxla import batched_device_put
+    from jax._src.interpreters import batching, mlir, partial_eval
     from jax._src.lib import jax_jit, xla_client
-    from jax._src.numpy import array_constructors, einsum
-    from jax._src.numpy.util import promote_args_inexact
-    from jax._src.sharding_impls import UNSPECIFIED, UnspecifiedValue
-    from jax._src.state.discharge import discharge_state
-    from jax._src.state.types import AbstractRef
     from jax._src.tree_util import dispatch_registry, tracing_registry
     from jax._src.xla_metadata_lib import current_xla_metadata, update_metadata
 
     ArrayImpl = array.ArrayImpl
-    DebugInfo = core.DebugInfo
-    EqnContext = core.JaxprEqnContext
     AxisEffect = core.NamedAxisEffect
-    Transform = source_info_util.Transform
-    Traceback = source_info_util.Traceback
-    float0 = jax.dtypes.float0
-    call_p = core.eval_jaxpr_p
     eval_context = core.eval_context
     outside_transformations = core.trace_state_clean
     post_hook = api._post_hook_state
     source_context = source_info_util._source_info_context
-    xla_metadata = config.xla_metadata_context_manager
-    make_array, device_put = array_constructors.array, api.device_put
     run_jaxpr = pjit._pjit_call_impl_python
-    _move_mutable_consts = pxla._move_mutable_consts
-    _lower_hijax = partial_eval.lower_jaxpr2
     _export_buffer = ArrayImpl.__buffer__
     _array_to_numpy = ArrayImpl._single_device_array_to_np_array_did_copy
 
-    DimExpr = shape_poly._DimExpr
-    DimTerm = shape_poly._DimTerm
-    DimFactor = shape_poly._DimFactor
-    BoundsPrecision = shape_poly.BoundsPrecision
-    Comparator = shape_poly.Comparator
-    UnexpectedDimVar = shape_poly.UnexpectedDimVar
-    DecisionByElimination = shape_poly_decision._DecisionByElimination
-    dim_value_dtype = core.dim_value_dtype
-    canonicalize_slice = core.canonicalize_slice
-    max_dim = core.max_dim
-    min_dim = core.min_dim
-except (ImportError, AttributeError) as error:
-    raise UnsupportedJaxError(jax.__version__, str(error)) from error
+float0 = jax.dtypes.float0
 
 
-# Jaxprs
+# Tracing
 
 
-def scan_layout(params: dict[str, Any]) -> tuple[int, int]:
-    """How many of a scan's operands are constants, and how many are carried."""
-    constants, carry, _ = params["ft_in"].unpack()
-    return len(constants), len(carry)
+def _afresh(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def trace(*args: Any, **params: Any) -> Any:
+        forward = source_context.context
+        source_context.context = source_info_util.SourceInfo(None, forward.name_stack)
+        try:
+            return stock(*args, **params)
+        finally:
+            source_context.context = forward
+
+    return trace
 
 
-def scan_params(constants: int, carry: int, xs: int, ys: int) -> dict[str, Any]:
-    """The parameters that tell a scan what its operands and results are."""
-    nones = flat_tree.nones
-    return {
-        "ft_in": flat_tree.pack((nones(constants), nones(carry), nones(xs))),
-        "ft_out": flat_tree.pack((nones(carry), nones(ys))),
-    }
-
-
-def unnamed(name: str) -> Any:
-    """Debug information for a jaxpr whose arguments and results have no names."""
-    return DebugInfo("jit", name, None, None)
-
-
-def simplified(jaxpr: Any) -> Any:
-    """`jaxpr` in XLA's own types and without dead code, with all its inputs and outputs."""
-    lowered = _lower_hijax(jaxpr) if jaxpr.is_high else jaxpr
-    return partial_eval.dce_jaxpr(lowered, True, instantiate=True)[0]
-
-
-def discharge_refs(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
-    """A pure form of `jaxpr`, and the Refs that it closed over.
-
-    Those Refs' values follow the inputs, and the final value of every Ref follows the outputs.
-    """
-    opened, closed_over = _move_mutable_consts(jaxpr)
-    return discharge_state(opened), closed_over
-
-
-def uses_refs(jaxpr: Any) -> bool:
-    from_outside = any(isinstance(var.aval, AbstractRef) for var in (*jaxpr.constvars, *jaxpr.invars))
-    return from_outside or any(isinstance(effect, core.InternalMutableArrayEffect) for effect in jaxpr.effects)
-
-
-def wrap_batching_rule(primitive: Any, wrapper: Callable[[Any], Any]) -> None:
-    batching.fancy_primitive_batchers[primitive] = wrapper(batching.fancy_primitive_batchers[primitive])
-
-
-def record_own_tracebacks() -> None:
-    """While it evaluates a jaxpr, JAX gives whatever it traces the traceback of the current equation.
-
-    That leaves the first caller's line in the cached trace of a `jit`, and on jax 0.11 loses those of a `custom_vjp`.
-    """
-
-    def afresh(stock: Callable[..., Any]) -> Callable[..., Any]:
-        def trace(*args: Any, **params: Any) -> Any:
-            forward = source_context.context
-            source_context.context = source_info_util.SourceInfo(None, forward.name_stack)
-            try:
-                return stock(*args, **params)
-            finally:
-                source_context.context = forward
-
-        return trace
-
-    if not hasattr(source_info_util, "extend_traceback"):
-        ad.fancy_transposes[ad.custom_lin_p] = afresh(ad.fancy_transposes[ad.custom_lin_p])
-    pjit._trace_for_jit = afresh(pjit._trace_for_jit)
-    memoize = partial_eval._memoize  # Of the rules of a `custom_jvp`, which are traced when they are first needed.
-    partial_eval._memoize = lambda rule: memoize(afresh(rule))
+_TRANSPOSING = "transpose a custom_vjp" + " in jax 0.11.0" * (jax.__version_info__ < (0, 11, 1))
+# While it evaluates a jaxpr, JAX gives whatever it traces the traceback of the current equation. That leaves the first
+# caller's line in the cached trace of a `jit`, and before jax 0.12.2 loses those of a `custom_vjp`.
+OWN_TRACEBACKS: dict[str, Callable[[Any], Any]] = {
+    "trace for jit": _afresh,
+    "trace a rule later": lambda memoize: lambda rule: memoize(_afresh(rule)),
+    **({} if hasattr(source_info_util, "extend_traceback") else {_TRANSPOSING: _afresh}),
+}
 
 
 def hide_from_tracebacks(folder: str) -> None:
@@ -167,36 +83,6 @@ def allow_everywhere(effect_type: type) -> None:
 
 
 Effect = effects.Effect
-
-
-# Contexts
-
-
-@contextlib.contextmanager
-def top_level() -> Iterator[None]:
-    """Leaves every transformation, and the XLA metadata that is in force."""
-    with eval_context(), config.UserContext(xla_metadata, None), jax.disable_jit(False):
-        yield
-
-
-@contextlib.contextmanager
-def own_tracing() -> Iterator[None]:
-    """Tracing that no option of the user's affects."""
-    with (
-        top_level(),
-        config.eager_constant_folding(False),
-        jax.no_tracing(False),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-    ):
-        yield
-
-
-@contextlib.contextmanager
-def untyped_tracing() -> Iterator[None]:
-    """The same, with no mesh."""
-    with own_tracing(), config.UserContext(meshes.abstract_mesh_context_manager, meshes.empty_abstract_mesh):
-        yield
 
 
 def without_metadata(context: Any, key: str) -> Any:
@@ -222,7 +108,14 @@ def python_function(jitted: Any) -> Any:
 
 def local_value(value: Any) -> Any:
     """A replicated array as NumPy's, without the hooks on reading an array."""
-    return _array_to_numpy(value)[0]
+    with jax.transfer_guard_device_to_host("allow"):
+        return _array_to_numpy(value)[0]
+
+
+def start_reading(value: Any) -> None:
+    """Has a replicated array copied to the host as soon as it is computed, so that `local_value` need not wait."""
+    with jax.transfer_guard_device_to_host("allow"):
+        value.copy_to_host_async()
 
 
 def read_bits(array: Any) -> int:
@@ -296,67 +189,9 @@ def is_coordinator() -> bool:
     return distributed.global_state.service is not None
 
 
-def after_distributed_starts(tell: Callable[[], None]) -> None:
-    state = distributed.global_state
-    initialize = state.initialize
-
-    def initialize_and_tell(*args: Any, **kwargs: Any) -> None:
-        initialize(*args, **kwargs)
-        tell()
-
-    state.initialize = initialize_and_tell  # type: ignore[method-assign]
-
-
-# Symbolic shapes
-
-
-def register_dimension_type(cls: Any) -> None:
-    """Enters a subclass of `DimExpr` in the tables that JAX keys by exact type."""
-    core.pytype_aval_mappings[cls] = core.pytype_aval_mappings[DimExpr]
-    dtypes.register_weak_scalar_type(cls)
-    dtypes.python_scalar_types.add(cls)
-    dtypes.python_scalar_types_to_dtypes[cls] = dtypes.python_scalar_types_to_dtypes[DimExpr]
-    dtypes.register_canonicalize_value_handler(cls, None)
-    einsum._poly_einsum_handlers[cls] = einsum._poly_einsum_handlers[DimExpr]
-
-
-def constraint_texts(scope: Any) -> tuple[str, ...]:
-    """The constraints of one of JAX's own scopes, as they were written."""
-    return tuple(constraint.debug_str for constraint in scope._explicit_constraints)
-
-
-# Hooks
-
-
-def wrap(place: str, wrapper: Callable[[Any], Any]) -> None:
-    """Replaces one of JAX's functions with `wrapper(function)`."""
-    owner, name = _HOOKS[place]
-    original = getattr(owner, name, None)
-    if original is None:
-        raise UnsupportedJaxError(jax.__version__, f"it has no {name}")
-    setattr(owner, name, wrapper(original))
-
-
-_HOOKS: dict[str, tuple[Any, str]] = {
-    "call from Python": (pjit, "_run_python_pjit"),
-    "run a jaxpr": (pjit, "_pjit_call_impl_python"),
-    "prepare the fast path": (pjit, "_get_fastpath_data"),
-    "write metadata": (mlir, "wrap_xla_metadata_in_place"),
-    "lower ahead of time": (stages.Traced, "lower"),
-    "call ahead of time": (stages.Compiled, "__call__"),
-    "read an array": (ArrayImpl, "_value"),
-    "export a buffer": (ArrayImpl, "__buffer__"),
-    "export by DLPack": (ArrayImpl, "__dlpack__"),
-    "take a shard": (ArrayImpl, "addressable_data"),
-    "wait for an array": (ArrayImpl, "block_until_ready"),
-    "wait for arrays": (xla_client, "batched_block_until_ready"),
-    "delete an array": (ArrayImpl, "delete"),
-    "copy arrays": (dispatch, "_batched_device_put_impl"),
-    "debug callback": (debugging.debug_callback_p, "impl"),
-    "debug print": (debugging.debug_print_p, "impl"),
-    "pure callback": (callback.pure_callback_p, "impl"),
-    "io callback": (callback.io_callback_p, "impl"),
-}
+def is_for_export(options: dict[str, Any]) -> bool:
+    """Whether these options of `Traced.lower` are those of `jax.export`."""
+    return options.get("_private_parameters") is not None
 
 
 def jit_params(traced: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import jax.scipy.special
 import numpy as np
 from jax import lax
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jaxpr_internals
 
 _SOURCES = str(Path(jax.__file__).parent / "_src") + os.sep
 _MODULES = (jnp, jnp.linalg, jax.nn, jax.scipy.special, jax.scipy.linalg, lax.linalg)
@@ -71,7 +71,7 @@ def scopes_in(name_stack: Any) -> list[str]:
     """The named scopes, without those that JAX opens itself. `einsum` names one after its subscripts."""
     runs: list[list[str]] = [[]]
     for entry in name_stack.stack:
-        if isinstance(entry, jax_internals.Transform):
+        if isinstance(entry, jaxpr_internals.Transform):
             runs += [[]] * (entry.name == "jvp")
         elif entry.name and entry.name not in _OWN_SCOPES and "->" not in entry.name:
             runs[-1].append(entry.name)

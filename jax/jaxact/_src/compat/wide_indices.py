@@ -13,10 +13,8 @@ from jaxact._src.compat import jax_internals
 _INDEXERS = {"_index_to_gather": "indexer", "to_dynamic_slice": "self"}
 
 
-def keep_eager_indices_wide(is_wanted: Callable[[FrameType], bool]) -> None:
+def keeping_eager_indices_wide(is_wanted: Callable[[FrameType], bool], stock: Callable[..., Any]) -> Callable[..., Any]:
     """`is_wanted` is given the frame of JAX's that asks for the type."""
-    utilities: Any = sys.modules["jax._src.lax.utils"]
-    stock = utilities.int_dtype_for_shape
 
     def int_dtype_for_shape(*args: Any, **options: Any) -> Any:
         caller = sys._getframe(1)
@@ -26,7 +24,7 @@ def keep_eager_indices_wide(is_wanted: Callable[[FrameType], bool]) -> None:
                 return np.dtype(np.int64)
         return stock(*args, **options)
 
-    utilities.int_dtype_for_shape = int_dtype_for_shape
+    return int_dtype_for_shape
 
 
 def _is_wide_and_eager(index: Any) -> bool:

@@ -9,14 +9,12 @@ import ml_dtypes
 import numpy as np
 from numpy import ndarray
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import dtypes_internals, quirks
 
 type Array = ndarray | jax.Array
 
 # XLA's CPU client adopts memory that is aligned so, and copies any other.
 _ALIGNMENT = 64
-
-IS_BEFORE_JAX_0_12 = jax.__version_info__ < (0, 12)
 
 
 def as_array(x: Any) -> Array:
@@ -48,8 +46,8 @@ def needs_xla(x: Array, parameter: object = None) -> bool:
 def check_jax_holds(dtype: np.dtype) -> None:
     if dtype.itemsize == 8 and jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"JAX would narrow {dtype} to 32 bits. Enable `jax_enable_x64`, or use NumPy arrays alone.")
-    if IS_BEFORE_JAX_0_12 and dtype == ml_dtypes.float8_e5m3fnu:
-        raise TypeError(f"jax {jax.__version__} has no {dtype}. Use NumPy arrays, or jax 0.12.")
+    if not quirks.HAS_FLOAT8_E5M3FNU and dtype == ml_dtypes.float8_e5m3fnu:
+        raise TypeError(f"jax {jax.__version__} has no {dtype}. Use NumPy arrays, or jax 0.12.2.")
 
 
 def empty_for(like: object, shape: Sequence[int], dtype: np.dtype) -> ndarray:
@@ -67,7 +65,7 @@ def same_kind(like: object, result: ndarray) -> Array:
     # `jax.device_put` does the same in three times as long.
     aval = jax.core.ShapedArray(result.shape, result.dtype)
     with jax.transfer_guard_host_to_device("allow"):
-        return jax_internals.batched_device_put(aval, like.sharding, [result], [like.device], like.committed)
+        return dtypes_internals.batched_device_put(aval, like.sharding, [result], [like.device], like.committed)
 
 
 def run_natively(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxact._src.compat import quirks
 from jaxact._src.dtypes import placement
 from jaxact._src.dtypes import traced_codec as codec
 from jaxact._src.dtypes.placement import Array
@@ -20,8 +21,8 @@ _GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
 def check_traceable(row: TypeInfo) -> None:
     placement.check_jax_holds(row.dtype)
-    # XLA takes a 1-bit integer for a bool, and compiles 6-bit floats from jaxlib 0.12 on.
-    if row.name in ("s1", "u1") or (row.bits == 6 and placement.IS_BEFORE_JAX_0_12):
+    # XLA takes a 1-bit integer for a bool.
+    if row.name in ("s1", "u1") or (row.bits == 6 and not quirks.COMPILES_6_BIT_FLOATS):
         raise TypeError(
             f"jax {jax.__version__} cannot compile {row.dtype}. Use it outside `jit`, on NumPy arrays or on the CPU."
         )

@@ -31,7 +31,25 @@ def _times_power_of_two(bits: jax.Array, power: jax.Array) -> jax.Array:
 
 def _divide(a: jax.Array, b: jax.Array) -> jax.Array:
     # XLA would multiply by the reciprocal of a constant, which rounds twice.
-    return a / lax.optimization_barrier(b)
+    b = lax.optimization_barrier(b)
+    return lax.platform_dependent(a, b, cpu=jnp.divide, default=lambda a, b: rounded_correctly(a / b, a, b))
+
+
+def rounded_correctly(rough: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a / b` from a quotient within a few ULP, as a GPU gives. Only normal numbers are corrected."""
+    fields = [(as_bits(x) & codec.MAGNITUDE) >> codec.MANTISSA_BITS for x in (rough, a, b)]
+    top, bottom = (as_bits(x) & (codec.MIN_NORMAL - 1) | codec.MIN_NORMAL for x in (a, b))
+    is_below_one = (top < bottom).astype(np.int32)
+    exponent = fields[1] - fields[2] + codec.BIAS - is_below_one
+    # The estimate of the significand, in units of the true quotient's last place, even if it is in the next binade.
+    estimate = as_bits(rough) & (codec.MIN_NORMAL - 1) | codec.MIN_NORMAL
+    estimate = jnp.where(fields[0] > exponent, estimate << 1, jnp.where(fields[0] < exponent, estimate >> 1, estimate))
+    # The products wrap around, but their difference is small, and so exact. No quotient lies on a tie.
+    remainder = (top << (codec.MANTISSA_BITS + is_below_one)) - estimate * bottom
+    significand = estimate + (2 * remainder + bottom) // (2 * bottom)
+    bits = ((exponent - 1) << codec.MANTISSA_BITS) + significand | as_bits(rough) & codec.SIGN
+    is_normal = functools.reduce(jnp.logical_and, [(x > 0) & (x <= 2 * codec.BIAS) for x in (*fields, exponent)])
+    return jnp.where(is_normal, as_float(bits), rough)
 
 
 @functools.partial(jax.jit, static_argnames="layout", inline=True)

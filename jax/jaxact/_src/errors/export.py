@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.errors import scopes
 from jaxact._src.errors.analysis import operations, settings
 from jaxact._src.errors.analysis.analysis import Analysis
@@ -58,13 +58,13 @@ def wrap_for_export(function: Callable[..., Any]) -> Callable[..., Any]:
             settings.pop(previous)
         # The arguments were closed over, so that static ones stay Python values; now they become inputs.
         inputs = closed.constvars
-        jaxpr = Jaxpr([], inputs, closed.outvars, closed.eqns, closed.effects, jax_internals.unnamed(name))
-        if jax_internals.uses_refs(jaxpr):
-            jaxpr, _ = jax_internals.discharge_refs(jaxpr)
+        jaxpr = Jaxpr([], inputs, closed.outvars, closed.eqns, closed.effects, jaxpr_internals.unnamed(name))
+        if jaxpr_internals.uses_refs(jaxpr):
+            jaxpr, _ = jaxpr_internals.discharge_refs(jaxpr)
         analysis = Analysis(jaxpr, ambient, final=True)
         taint = Taint(analysis, Extent(), Effects.HAPPEN)
         checked = taint.finish([*analysis.graph.main.outputs, taint.worst])
-        *outputs, code = jax_internals.call_p.bind(*closed.consts, call_jaxpr=checked)
+        *outputs, code = jaxpr_internals.call_p.bind(*closed.consts, call_jaxpr=checked)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs), {_write_catalog(analysis, name): code}
 
     return functools.update_wrapper(wrapped, function, updated=())

@@ -13,19 +13,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax import lax
 
-from jaxact._src.compat import jax_internals
-from jaxact._src.compat.diversion import divert
+from jaxact._src.compat import numerics_internals, patches
 from jaxact._src.numerics import primitives
 from jaxact._src.numerics.functions import is_supported
 
 # Part of the key of every cache in JAX, so stock and accurate traces never stand in for each other.
 _active = jax.make_user_context(False)
 _installing = threading.Lock()
-
-_ELEMENTARY = ("exp", "exp2", "expm1", "logistic", "log", "log1p", "tanh", "erf")
-_ACTIVATIONS = ("softplus", "log_sigmoid", "silu", "gelu")
 
 
 def accurate[**Parameters, Result](f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -65,12 +60,11 @@ def _install() -> None:
 
 @functools.cache
 def _divert_stock_functions() -> None:
-    for name in _ELEMENTARY:
-        divert(getattr(lax, name), functools.partial(_elementary, name))
-    for name in _ACTIVATIONS:
-        divert(inspect.unwrap(getattr(jax.nn, name)), functools.partial(_activation, name))
-    for kind in (jax.custom_jvp, jax.custom_vjp):
-        divert(inspect.unwrap(kind.__call__), _custom_derivative)
+    elementary = {f"compute {name}": functools.partial(_elementary, name) for name in patches.ELEMENTARY}
+    activations = {f"compute {name}": functools.partial(_activation, name) for name in patches.ACTIVATIONS}
+    patches.apply(
+        elementary | activations | dict.fromkeys(["call a custom_jvp", "call a custom_vjp"], _custom_derivative)
+    )
 
 
 def _elementary(name: str, stock: Callable[..., jax.Array], x: Any, **options: Any) -> jax.Array:
@@ -81,7 +75,7 @@ def _elementary(name: str, stock: Callable[..., jax.Array], x: Any, **options: A
 
 def _activation(name: str, stock: Callable[..., jax.Array], x: Any, *args: Any, **kwargs: Any) -> jax.Array:
     if _active.value:
-        (promoted,) = jax_internals.promote_args_inexact(name, x)
+        (promoted,) = numerics_internals.promote_args_inexact(name, x)
         if is_supported(promoted.dtype):
             arguments = inspect.signature(stock).bind(x, *args, **kwargs)
             arguments.apply_defaults()

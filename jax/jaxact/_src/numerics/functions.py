@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import numerics_internals
 from jaxact._src.numerics import primitives
 
 
@@ -20,7 +20,7 @@ def is_supported(dtype: np.dtype) -> bool:
 
 def _apply(name: str, accurate: Callable[[Array], Array], stock: Callable[[Array], Array], x: ArrayLike) -> Array:
     if not (isinstance(x, Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)):
-        (x,) = jax_internals.promote_args_inexact(name, x)
+        (x,) = numerics_internals.promote_args_inexact(name, x)
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         return stock(x)
     if not is_supported(x.dtype):

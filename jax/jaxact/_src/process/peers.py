@@ -5,11 +5,11 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, patches
 
 _KEY = "jaxact/report"
 _POLL_SECONDS = 0.2
@@ -24,7 +24,14 @@ def watch(on_report: Callable[[str], None], exiting: threading.Event) -> None:
             with contextlib.suppress(jax.errors.JaxRuntimeError):  # No report yet.
                 on_report(client.key_value_try_get(_KEY))
 
-    jax_internals.after_distributed_starts(lambda: threading.Thread(target=poll, daemon=True).start())
+    def then_polling(stock: Callable[..., None]) -> Callable[..., None]:
+        def initialize(*args: Any, **kwargs: Any) -> None:
+            stock(*args, **kwargs)
+            threading.Thread(target=poll, daemon=True).start()
+
+        return initialize
+
+    patches.apply({"start jax.distributed": then_polling})
 
 
 def tell(report: str) -> bool:

@@ -14,7 +14,7 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, new_jaxpr_eqn
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jaxpr_internals
 
 type Atom = Var | Literal
 
@@ -86,8 +86,8 @@ def substitute(atoms: Sequence[Atom], replacements: Mapping[Var, Atom]) -> list[
 
 @functools.cache
 def _bare_context() -> Any:
-    with jax_internals.untyped_tracing():
-        return jax_internals.EqnContext()
+    with jaxpr_internals.untyped_tracing():
+        return jaxpr_internals.EqnContext()
 
 
 @functools.lru_cache(maxsize=8192)
@@ -96,7 +96,7 @@ def traced(function: Callable[..., Any], types: tuple[Any, ...], static: tuple[A
         return function(*args, **dict(static))
 
     call.__name__ = function.__name__
-    with jax_internals.untyped_tracing():
+    with jaxpr_internals.untyped_tracing():
         specs = [None if entry is None else jax.ShapeDtypeStruct(*entry) for entry in types]
         # As a jit, the function is also lowered once, however often it is added.
         jaxpr, shapes = jax.make_jaxpr(jax.jit(call), return_shape=True)(*specs)

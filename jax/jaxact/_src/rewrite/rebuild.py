@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Jaxpr, Var
+from jax.extend.core import Jaxpr, Var, subjaxprs
 from jax.sharding import PartitionSpec
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jaxpr_internals
 from jaxact._src.rewrite.builder import Atom, Builder, bare_var, literal, type_of
 from jaxact._src.rewrite.walk import MODELLED, Block, Graph, Op
 
 type Axes = frozenset[int] | None  # Those that a shadow spans; None where there is no shadow.
+
+_COUNTERS = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
 
 @dataclasses.dataclass
@@ -151,7 +153,7 @@ class Rewriter:
             body.registers |= {name: self.builder.emit(_stackable, body.registers[name]) for name in stacked}
             inputs = _joined(lay_out_inputs(body.block.inputs, body.shadow_inputs, body.register_inputs))
             outputs = _joined(lay_out_outputs(self.outputs_of(body.block), output_shadows, body.registers))
-            jaxprs.append(body.builder.jaxpr(inputs, outputs, body.block.constants, jax_internals.unnamed(op.name)))
+            jaxprs.append(body.builder.jaxpr(inputs, outputs, body.block.constants, jaxpr_internals.unnamed(op.name)))
         self.builder = outer
 
         new_registers = {}
@@ -168,7 +170,8 @@ class Rewriter:
             params = {"jaxpr": jaxprs[0], **specs}
         else:
             params = _PARAMS[op.name](op, jaxprs, operands, results)
-        invars = op.inputs[: len(op.inputs) - len(op.operands)] + _joined(operands)
+        leading = params["cond_nconsts"] if op.name == "while" else len(op.inputs) - len(op.operands)
+        invars = op.inputs[:leading] + _joined(operands)
         effects = op.eqn.effects & frozenset().union(*(jaxpr.effects for jaxpr in jaxprs))
         outer.add(op.eqn.replace(invars, _joined(results), params=op.params | params, effects=effects))
 
@@ -290,14 +293,27 @@ type _Groups = Sequence[Sequence[Atom]]
 
 def _scan(op: Op, jaxprs: Sequence[Jaxpr], operands: _Groups, results: _Groups) -> dict[str, Any]:
     fixed, carried, sliced = map(len, operands)
-    return {"jaxpr": jaxprs[0], **jax_internals.scan_params(fixed, carried, sliced, len(results[1]))}
+    return {"jaxpr": jaxprs[0], **jaxpr_internals.scan_params(fixed, carried, sliced, len(results[1]))}
 
 
 def _while(op: Op, jaxprs: Sequence[Jaxpr], operands: _Groups, results: _Groups) -> dict[str, Any]:
-    test, carry = Builder(), [Var(atom.aval) for atom in results[0]]
-    running = test.emit(_any_lane, carry[0]) if type_of(carry[0]).shape else carry[0]
-    cond_jaxpr = test.jaxpr(carry, [running], {}, jax_internals.unnamed("test"))
-    return {"cond_jaxpr": cond_jaxpr, "cond_nconsts": 0, "body_jaxpr": jaxprs[0], "body_nconsts": len(operands[0])}
+    test, carry, own = Builder(), [Var(atom.aval) for atom in results[0]], op.params["cond_jaxpr"]
+    constants = []
+    if _only_counts(own):  # XLA can then work out the number of iterations, and a GPU need not wait for each test.
+        constants = [Var(var.aval) for var in own.invars[: op.params["cond_nconsts"]]]
+        [running] = test.splice(own, [*constants, *carry[1 : op.carried]])
+    else:
+        running = test.emit(_any_lane, carry[0]) if type_of(carry[0]).shape else carry[0]
+    cond_jaxpr = test.jaxpr([*constants, *carry], [running], {}, jaxpr_internals.unnamed("test"))
+    counts = {"cond_nconsts": len(constants), "body_nconsts": len(operands[0])}
+    return {"cond_jaxpr": cond_jaxpr, "body_jaxpr": jaxprs[0], **counts}
+
+
+def _only_counts(test: Jaxpr) -> bool:
+    """Whether a loop's test is plain arithmetic on a few integers, which costs nothing to do twice."""
+    avals: list[Any] = [atom.aval for eqn in test.eqns for atom in (*eqn.invars, *eqn.outvars)]
+    is_plain = not (test.consts or test.effects or any(subjaxprs(test))) and not type_of(test.outvars[0]).shape
+    return is_plain and all(getattr(aval, "shape", None) == () and aval.dtype in _COUNTERS for aval in avals)
 
 
 def _padded(
@@ -313,7 +329,7 @@ def _padded(
 
 
 def padded_jit_params(params: dict[str, Any], jaxpr: Jaxpr) -> dict[str, Any]:
-    free = jax_internals.UNSPECIFIED
+    free = jaxpr_internals.UNSPECIFIED
     per_input = {"in_shardings": free, "in_layouts": None, "donated_invars": False}
     return _padded(params, jaxpr, per_input, {"out_shardings": free, "out_layouts": None})
 
@@ -323,7 +339,7 @@ _PARAMS: dict[str, Callable[[Op, Sequence[Jaxpr], _Groups, _Groups], dict[str, A
         op.params, jaxprs[0], {}, {"out_memory_spaces": jax.memory.Space.Device}
     ),
     "cond": lambda op, jaxprs, *_: {"branches": tuple(jaxprs)},
-    "eval_jaxpr": lambda op, jaxprs, *_: {"call_jaxpr": jaxprs[0]},
+    jaxpr_internals.call_p.name: lambda op, jaxprs, *_: {"call_jaxpr": jaxprs[0]},
     "jit": lambda op, jaxprs, *_: padded_jit_params(op.params, jaxprs[0]),
     "remat2": lambda op, jaxprs, *_: _padded(op.params, jaxprs[0], {"prevent_cse": False}, {}),
     "scan": _scan,

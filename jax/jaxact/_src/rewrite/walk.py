@@ -15,11 +15,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, subjaxprs
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jaxpr_internals
 from jaxact._src.rewrite.builder import Atom, Builder, substitute, type_of
 
 # Calls that mean nothing but their body once differentiation and batching are done, and the parameter that holds it.
 _PLAIN_CALLS = {
+    "call": "call_jaxpr",
+    "closed_call": "call_jaxpr",
     "composite": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
@@ -182,22 +184,36 @@ class _Reader:
             return self.append(block, eqn, args, enclosing, parent).outputs
         if name == "while":
             return self.while_loop(block, eqn, args, enclosing, parent)
+        if expansion := self.expand(eqn, enclosing):
+            results = self.call(block, eqn, jaxpr_internals.simplified(expansion.jaxpr), args, enclosing, parent)
+            return self.modelled(block, eqn, args, results, enclosing, parent) if expansion.is_model else results
+        # What a sparse core is left to compute can have no more results, so it is modelled where it is awaited.
+        if name == "compute_on_done" and (start := self.graph.producer(args[0])) and start.parent is parent:
+            results = self.call(block, start.eqn, start.params["jaxpr"], start.inputs, enclosing, parent)
+            return self.modelled(block, eqn, args, results, enclosing, parent)
         if call := _plain_call(eqn, args):
             return self.call(block, eqn, *call, enclosing, parent)
-        if expansion := self.expand(eqn, enclosing):
-            results = self.call(block, eqn, jax_internals.simplified(expansion.jaxpr), args, enclosing, parent)
-            if not expansion.is_model:
-                return results
-            modelled = eqn.replace(primitive=MODELLED, params={"real": eqn})
-            return self.append(block, modelled, [*args, *results], enclosing, parent).outputs
         if name == "cond":
             bodies = params["branches"]
         else:
-            bodies = [params["jaxpr"]] if name == "scan" or name in _NESTED_CALLS else []
+            is_entered = name == "scan" or (name in _NESTED_CALLS and not params.get("is_async"))
+            bodies = [params["jaxpr"]] if is_entered else []
         op = self.append(block, eqn, args, enclosing, parent)
-        op.fixed, op.carried = jax_internals.scan_layout(params) if name == "scan" else (len(op.operands), 0)
+        op.fixed, op.carried = jaxpr_internals.scan_layout(params) if name == "scan" else (len(op.operands), 0)
         op.bodies = tuple(self.block(body, inside, op) for body in bodies)
         return op.outputs
+
+    def modelled(
+        self,
+        block: Block,
+        eqn: JaxprEqn,
+        args: list[Atom],
+        results: Sequence[Atom],
+        enclosing: tuple[JaxprEqn, ...],
+        parent: Op | None,
+    ) -> Sequence[Atom]:
+        modelled = eqn.replace(primitive=MODELLED, params={"real": eqn})
+        return self.append(block, modelled, [*args, *results], enclosing, parent).outputs
 
     def call(
         self,
@@ -208,11 +224,11 @@ class _Reader:
         enclosing: tuple[JaxprEqn, ...],
         parent: Op | None,
     ) -> Sequence[Atom]:
-        callee, inside = jax_internals.simplified(callee) if callee.is_high else callee, (*enclosing, eqn)
+        callee, inside = jaxpr_internals.simplified(callee) if callee.is_high else callee, (*enclosing, eqn)
         # `shard_map` and `remat` cannot hold constants, so a call that has some keeps them, unless it is outermost.
         if not callee.consts or parent is None:
             return self.inline(block, callee, args, inside, parent)
-        eqn = eqn.replace(primitive=jax_internals.call_p, params={"call_jaxpr": callee})
+        eqn = eqn.replace(primitive=jaxpr_internals.call_p, params={"call_jaxpr": callee})
         op = self.append(block, eqn, args, enclosing, parent)
         op.fixed, op.bodies = len(args), (self.block(callee, inside, op),)
         return op.outputs
@@ -281,13 +297,20 @@ def _plain_call(eqn: JaxprEqn, args: list[Atom]) -> tuple[Jaxpr, list[Atom]] | N
         lengths = params["const_lengths"]
         start = lengths.matvec + lengths.vecmat
         return params["jaxprs"].solve, args[start : start + lengths.solve] + args[sum(lengths) :]
-    if name not in _PLAIN_CALLS or (name == "jit" and _places_its_values(params)):
+    if name not in _PLAIN_CALLS or (name == "jit" and _instructs_xla(params)):
         return None
-    return params[_PLAIN_CALLS[name]], args
+    return body_of(eqn), args
 
 
-def _places_its_values(params: dict[str, Any]) -> bool:
+def body_of(call: JaxprEqn) -> Jaxpr:
+    """Of a plain call. Older versions of JAX have more of them under the name `jaxpr`."""
+    key = _PLAIN_CALLS[call.primitive.name]
+    return call.params[key if key in call.params else "jaxpr"]
+
+
+def _instructs_xla(params: dict[str, Any]) -> bool:
     shardings = (*params["in_shardings"], *params["out_shardings"])
     layouts = (*params["in_layouts"], *params["out_layouts"])
-    specified = any(not isinstance(sharding, jax_internals.UnspecifiedValue) for sharding in shardings)
-    return specified or any(layout is not None for layout in layouts)
+    specified = any(not isinstance(sharding, jaxpr_internals.UnspecifiedValue) for sharding in shardings)
+    is_inlined_by_xla = params["inline"] in (jax.Inline.XLA_EARLY, jax.Inline.XLA_LATE)
+    return specified or is_inlined_by_xla or any(layout is not None for layout in layouts)

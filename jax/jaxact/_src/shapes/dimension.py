@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import shapes_internals
 from jaxact._src.shapes import limits, stock
 from jaxact._src.shapes.algebra import Algebra
 from jaxact._src.shapes.explain import explain
@@ -101,7 +101,7 @@ def _is_library(frame: FrameType) -> bool:
     return package in ("jax", "jaxlib", "jaxact") or package in sys.stdlib_module_names
 
 
-class Dim(jax_internals.DimExpr):
+class Dim(shapes_internals.DimExpr):
     """A size that depends on variables. An operation whose result is constant gives an `int`."""
 
     __slots__ = ("_poly",)
@@ -217,7 +217,7 @@ class Dim(jax_internals.DimExpr):
         """JAX and Python's containers ask whether two dimensions are always equal. Other code gets no guess."""
         if isinstance(other, float | np.floating) and float(other).is_integer():
             other = int(other)
-        if isinstance(other, jax_internals.DimExpr) and other.scope is not self._scope:
+        if isinstance(other, shapes_internals.DimExpr) and other.scope is not self._scope:
             return symbol == "!="
         if (poly := self._operand(other)) is None:
             is_array = isinstance(other, jax.Array) and not _is_library(caller)
@@ -264,7 +264,7 @@ class Dim(jax_internals.DimExpr):
         """`other` as a polynomial, if it is an integer or a dimension."""
         if type(other) is int:
             return constant(other)
-        if isinstance(other, jax_internals.DimExpr):
+        if isinstance(other, shapes_internals.DimExpr):
             if other.scope is not self._scope:
                 raise ValueError(
                     f"Invalid mixing of symbolic scopes: {self} and {other} come from different scopes. "
@@ -297,7 +297,7 @@ class Dim(jax_internals.DimExpr):
         return stock.sorted_terms(self._poly, self._scope)
 
 
-jax_internals.register_dimension_type(Dim)
+shapes_internals.register_dimension_type(Dim)
 
 
 def adopt(dim: Any, scope: SymbolicScope) -> Size:

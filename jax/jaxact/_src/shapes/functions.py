@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.errors import InconclusiveDimensionOperation
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import shapes_internals
 from jaxact._src.shapes.dimension import Dim, Size, adopt, make_size
 from jaxact._src.shapes.polynomial import MAX, MIN
 from jaxact._src.shapes.scope import SymbolicScope
@@ -69,7 +69,7 @@ def max_dim(x: Size, y: Size) -> Size:
     """
     if type(x) is Dim:
         return x._extremum(MAX, y)
-    return y._extremum(MAX, x) if type(y) is Dim else jax_internals.max_dim(x, y)
+    return y._extremum(MAX, x) if type(y) is Dim else shapes_internals.max_dim(x, y)
 
 
 def min_dim(x: Size, y: Size) -> Size:
@@ -82,7 +82,7 @@ def min_dim(x: Size, y: Size) -> Size:
     """
     if type(x) is Dim:
         return x._extremum(MIN, y)
-    return y._extremum(MIN, x) if type(y) is Dim else jax_internals.min_dim(x, y)
+    return y._extremum(MIN, x) if type(y) is Dim else shapes_internals.min_dim(x, y)
 
 
 def canonicalize_slice(index: slice, size: Size) -> tuple[Size, Size, Size]:
@@ -116,7 +116,7 @@ def canonicalize_slice(index: slice, size: Size) -> tuple[Size, Size, Size]:
 
 
 def _as_size(value: Any) -> Any:
-    return value if isinstance(value, jax_internals.DimExpr) else operator.index(value)
+    return value if isinstance(value, shapes_internals.DimExpr) else operator.index(value)
 
 
 def export(jitted: Any, **options: Any) -> Callable[..., jax.export.Exported]:
@@ -135,13 +135,13 @@ def export(jitted: Any, **options: Any) -> Callable[..., jax.export.Exported]:
         scopes: dict[Any, SymbolicScope] = {}
 
         def is_stock(size: Any) -> bool:
-            return type(size) is jax_internals.DimExpr
+            return type(size) is shapes_internals.DimExpr
 
         def convert(leaf: Any) -> Any:
             if is_stock(leaf):
                 scope = leaf.scope
                 if not isinstance(scope, SymbolicScope) and scope not in scopes:
-                    scopes[scope] = SymbolicScope([check.debug_str for check in scope._explicit_constraints])
+                    scopes[scope] = SymbolicScope(shapes_internals.constraint_texts(scope))
                 return adopt(leaf, scopes.get(scope, scope))
             if isinstance(leaf, jax.ShapeDtypeStruct | jax.core.ShapedArray) and any(map(is_stock, leaf.shape)):
                 return leaf.update(shape=tuple(map(convert, leaf.shape)))

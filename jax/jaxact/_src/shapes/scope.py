@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import shapes_internals
 from jaxact._src.shapes import limits, stock
 from jaxact._src.shapes.algebra import Algebra
 from jaxact._src.shapes.definitions import Variables, read_constraints
@@ -85,7 +85,7 @@ class SymbolicScope(jax.export.SymbolicScope):
 
     @cached_property
     def _decision_initial_state(self) -> Any:  # type: ignore[override]
-        return jax_internals.DecisionByElimination(self)
+        return shapes_internals.DecisionByElimination(self)
 
     @cached_property
     def _bounds_cache(self) -> _Bounds:  # type: ignore[override]
@@ -96,10 +96,14 @@ class _Bounds(dict[Any, Any]):
     """Answers `jax.export.symbolic_dim_bounds`, which looks here first."""
 
     def get(self, dim: Any, default: Any = None) -> Any:
-        if type(dim) is jax_internals.DimExpr:
+        if type(dim) is shapes_internals.DimExpr:
             return super().get(dim, default)
         low, high = dim._scope._facts.algebra.intervals.of(dim._poly)
-        return -math.inf if low is None else low, math.inf if high is None else high, jax_internals.BoundsPrecision.BEST
+        return (
+            -math.inf if low is None else low,
+            math.inf if high is None else high,
+            shapes_internals.BoundsPrecision.BEST,
+        )
 
 
 def _unpickle_scope(identity: uuid.UUID, constraints: tuple[str, ...]) -> SymbolicScope:

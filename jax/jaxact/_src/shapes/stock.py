@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import shapes_internals
 from jaxact._src.shapes.polynomial import FLOORDIV, MAX, MIN, MOD, ONE, Point, Poly, Term, to_text, variables_of
 from jaxact._src.shapes.search import Relation
 
@@ -19,7 +19,7 @@ from jaxact._src.shapes.search import Relation
 def _extremum(op: str, x: Any, y: Any) -> Any:
     if isinstance(x, jax.Array) or isinstance(y, jax.Array):
         return (jax.numpy.maximum if op is MAX else jax.numpy.minimum)(x, y)
-    return (jax_internals.max_dim if op is MAX else jax_internals.min_dim)(x, y)
+    return (shapes_internals.max_dim if op is MAX else shapes_internals.min_dim)(x, y)
 
 
 class Environment(Point):
@@ -37,7 +37,7 @@ class Environment(Point):
 
     def variable(self, term: Term) -> Any:
         if term.name not in self._values:
-            raise jax_internals.UnexpectedDimVar(
+            raise shapes_internals.UnexpectedDimVar(
                 f"The dimension variable '{term.name}' is not in the shape of any argument, so it has no value when "
                 f"the function is called. The arguments have {', '.join(self._values) or 'no variables'}."
             )
@@ -54,13 +54,13 @@ def sorted_terms(x: Poly, scope: Any) -> tuple[tuple[Any, int], ...]:
 
     def factor(atom: Term) -> Any:
         if not atom.operands:
-            return jax_internals.DimFactor.from_var(atom.name)
-        operands = (jax_internals.DimExpr(sorted_terms(operand, scope), scope) for operand in atom.operands)
-        return jax_internals.DimFactor(*operands, operation=atom.op)
+            return shapes_internals.DimFactor.from_var(atom.name)
+        operands = (shapes_internals.DimExpr(sorted_terms(operand, scope), scope) for operand in atom.operands)
+        return shapes_internals.DimFactor(*operands, operation=atom.op)
 
     def term(product: Term) -> Any:
         powers = collections.Counter(product.factors)
-        return jax_internals.DimTerm(tuple(sorted(((factor(atom), n) for atom, n in powers.items()), reverse=True)))
+        return shapes_internals.DimTerm(tuple(sorted(((factor(atom), n) for atom, n in powers.items()), reverse=True)))
 
     return tuple(sorted(((term(product), c) for product, c in x.items()), reverse=True))
 
@@ -74,7 +74,7 @@ class CallCheck:
 
     @property
     def cmp(self) -> Any:
-        return jax_internals.Comparator.EQ if self.relation.is_equation else jax_internals.Comparator.GEQ
+        return shapes_internals.Comparator.EQ if self.relation.is_equation else shapes_internals.Comparator.GEQ
 
     @property
     def diff(self) -> Any:
@@ -105,7 +105,7 @@ class _Solved:
         if not any(isinstance(value, jax.Array) for value in values.values()):
             return Environment(values).value(self.poly)
         # In int32, `h*w <= 4096` would wrap around and accept 65536 by 65536.
-        dtype = jax_internals.dim_value_dtype()
+        dtype = shapes_internals.dim_value_dtype()
         with jax.enable_x64(True):
             wide = {name: lax.convert_element_type(value, np.int64) for name, value in values.items()}
             value = Environment(wide).value(self.poly)

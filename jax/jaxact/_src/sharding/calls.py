@@ -7,13 +7,13 @@ import jax
 from jax.experimental.layout import Format
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 
-from jaxact._src.sharding.interception import ShardMapCall, Stock
+from jaxact._src.compat.spec_interception import ShardMapCall, Stock
 from jaxact._src.sharding.layout import Leaf, lay_out
 from jaxact._src.sharding.meshes import governing_mesh, mesh_problems
 from jaxact._src.sharding.problems import Kind, Problem, Severity, has_error
 from jaxact._src.sharding.replication import Unreplicated, not_replicated
 from jaxact._src.sharding.sizes import Size
-from jaxact._src.sharding.source import Source, current_source, source_of_function
+from jaxact._src.sharding.source import Source, current_source, source_of, source_of_function
 from jaxact._src.sharding.split import Split, Usage, format_spec, named_axes, split
 from jaxact._src.sharding.trees import Pairing
 
@@ -106,7 +106,7 @@ class CallChecker:
                 all_valid &= valid and not varying
                 spec = _within_rank(found.repaired, shard.ndim)
             flat.append(spec)
-        self._outputs.setdefault(call.site, []).append(_Outputs(source, tuple(flat), paths))
+        self._outputs.setdefault(source_of(call.source_info), []).append(_Outputs(source, tuple(flat), paths))
         return flat, all_valid
 
     def report_unreplicated(self, outputs: Iterable[Unreplicated]) -> None:
@@ -194,7 +194,7 @@ def refused(error: Exception, fix: str) -> Problem:
 
 
 def _source_of(call: ShardMapCall) -> Source | None:
-    return call.site or source_of_function(call.body) or current_source()
+    return source_of(call.source_info) or source_of_function(call.body) or current_source()
 
 
 def _sharded_otherwise(array: Any, spec: PartitionSpec) -> Problem | None:

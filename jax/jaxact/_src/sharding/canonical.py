@@ -9,7 +9,7 @@ from typing import Any
 from _jaxact import canonicalize_partition, canonicalize_partitions, set_pspec_unconstrained
 from jax.sharding import PartitionSpec
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import patches
 
 __all__ = ["canonicalize_partition", "canonicalize_partitions", "erased_entries", "is_falsy", "set_pspec_unconstrained"]
 
@@ -52,4 +52,4 @@ def _canonicalize_noting_erasures(written: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 set_pspec_unconstrained(PartitionSpec.UNCONSTRAINED)
-jax_internals.partition_spec._canonicalize_partitions = _canonicalize_noting_erasures
+patches.apply({"canonicalize a spec": lambda _: _canonicalize_noting_erasures})

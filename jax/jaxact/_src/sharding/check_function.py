@@ -6,11 +6,12 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
+from jaxact._src.compat.spec_interception import intercepting, on_mesh
+from jaxact._src.compat.versions import UnsupportedJaxError
 from jaxact._src.sharding.annotations import carried_sharding, is_array
 from jaxact._src.sharding.calls import CallChecker, CannotContinueError, refused
-from jaxact._src.sharding.interception import intercepting
 from jaxact._src.sharding.layout import DEFAULT_REPLICATION_LIMIT
-from jaxact._src.sharding.meshes import MeshLike, as_abstract_mesh, governing_mesh, on_mesh
+from jaxact._src.sharding.meshes import MeshLike, as_abstract_mesh, governing_mesh
 from jaxact._src.sharding.problems import Problem, has_error
 from jaxact._src.sharding.replication import Unreplicated, unreplicated_outputs
 from jaxact._src.sharding.report import Report
@@ -84,6 +85,8 @@ def _check_on(
             unreplicated = unreplicated_outputs(jax.make_jaxpr(call)(arrays))
     except CannotContinueError:
         pass
+    except UnsupportedJaxError:
+        raise
     except Exception as error:
         fix = "Fix the other errors first: it may follow from them." if has_error(checker.problems) else ""
         problem = refused(error, fix or "Make the function traceable with these arguments on this mesh.")

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from jaxact import shapes
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import shapes_internals
 from jaxact._src.sharding.problems import Kind, Problem, Severity, listed
 from jaxact._src.sharding.sizes import Size
 
@@ -39,4 +39,4 @@ def remainder_problem(
 
 
 def _constraints(scope: Any) -> tuple[str, ...]:
-    return scope.constraints if isinstance(scope, shapes.SymbolicScope) else jax_internals.constraint_texts(scope)
+    return scope.constraints if isinstance(scope, shapes.SymbolicScope) else shapes_internals.constraint_texts(scope)

@@ -1,11 +1,10 @@
 """The meshes that a check accepts."""
 
-import contextlib
 import numbers
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from jax.sharding import AbstractMesh, AxisType, Mesh, use_abstract_mesh
+from jax.sharding import AbstractMesh, AxisType, Mesh
 
 from jaxact._src.sharding.problems import Kind, Problem, Severity
 
@@ -45,10 +44,3 @@ def mesh_problems(own: Mesh | AbstractMesh, planned: AbstractMesh) -> list[Probl
     used = "the latter" if governing_mesh(own, planned) is planned else "its own"
     message = f"This is on the mesh {dict(own.shape)}, not on {dict(planned.shape)}; it was checked on {used}."
     return [Problem(Kind.OTHER_MESH, message, "Use one mesh, or a bare PartitionSpec.", Severity.WARNING)]
-
-
-@contextlib.contextmanager
-def on_mesh(mesh: AbstractMesh) -> Iterator[None]:
-    """Traces on `mesh`, whatever the ambient one. JAX changes the number of devices only by way of an empty mesh."""
-    with use_abstract_mesh(AbstractMesh((), ())), use_abstract_mesh(mesh):
-        yield

@@ -15,7 +15,7 @@ from typing import Any
 from jax.extend.core import Jaxpr, Literal
 from jax.sharding import PartitionSpec
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jaxpr_internals
 from jaxact._src.rewrite.walk import Block, Graph, Op, flatten
 from jaxact._src.sharding.problems import Kind, Problem, Severity, listed
 from jaxact._src.sharding.source import Source, source_of
@@ -45,9 +45,9 @@ def not_replicated(axes: Sequence[Hashable], made_at: Source | None = None, cert
 
 def unreplicated_outputs(jaxpr: Jaxpr) -> list[Unreplicated]:
     if jaxpr.is_high:
-        jaxpr = jax_internals.simplified(jaxpr)
-    if jax_internals.uses_refs(jaxpr):
-        jaxpr, _ = jax_internals.discharge_refs(jaxpr)
+        jaxpr = jaxpr_internals.simplified(jaxpr)
+    if jaxpr_internals.uses_refs(jaxpr):
+        jaxpr, _ = jaxpr_internals.discharge_refs(jaxpr)
     graph = flatten(jaxpr)
     flow = _Flow()
     flow.through(graph.main, [])

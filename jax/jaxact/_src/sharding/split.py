@@ -5,15 +5,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
+from jaxact._src.compat.quirks import NEED_AN_EXPLICIT_MESH
 from jaxact._src.sharding.canonical import erased_entries, is_falsy
 from jaxact._src.sharding.meshes import axes_of_type
 from jaxact._src.sharding.problems import Kind, Problem, Severity, listed, nearest
 
 UNCONSTRAINED = PartitionSpec.UNCONSTRAINED
-_NEED_EXPLICIT_MESH = ("reduced",) if jax.__version_info__ >= (0, 12) else ("reduced", "unreduced")
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +167,6 @@ def _reduction_problems(spec: PartitionSpec, usage: Usage) -> Iterator[Problem]:
             elif axis not in explicit:
                 message = f"{role} names {axis!r}, which is not an Explicit axis."
                 yield Problem(Kind.REDUCTION, message, f"Give the axis the type AxisType.Explicit, or drop {role}.")
-            elif usage.is_jit_argument and AxisType.Auto in usage.mesh.axis_types and role in _NEED_EXPLICIT_MESH:
+            elif usage.is_jit_argument and AxisType.Auto in usage.mesh.axis_types and role in NEED_AN_EXPLICIT_MESH:
                 message = f"jit refuses an argument that is {role} along {axis!r} if the mesh has an Auto axis."
                 yield Problem(Kind.REDUCTION, message, f"Make every axis AxisType.Explicit, or drop {role}.")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxact._src.compat import jax_files, jax_internals
+from jaxact._src.compat import jax_files, jaxpr_internals
 
 _JAXACT = str(Path(__file__).parents[2]) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -37,7 +37,7 @@ def frames_of(tracebacks: Iterable[Any]) -> Iterator[Frame]:
     """The frames of JAX's tracebacks, innermost first."""
     for traceback in tracebacks:
         for code, offset in () if traceback is None else zip(*traceback.raw_frames()):
-            yield Frame(code.co_filename, code.co_name, jax_internals.Traceback.code_addr2line(code, offset), offset)
+            yield Frame(code.co_filename, code.co_name, jaxpr_internals.Traceback.code_addr2line(code, offset), offset)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
-from jaxact._src.compat import jax_internals, jax_names
+from jaxact._src.compat import jax_names, jaxpr_internals
 from jaxact._src.compat.jax_files import Provenance, role_of
 from jaxact._src.rewrite.walk import Op
 from jaxact._src.source.frames import Frame, Owner, frames_of, owner_of
@@ -66,7 +66,7 @@ def scopes(name_stacks: Iterable[Any]) -> tuple[str, ...]:
 
 def vmap_depth(op: Op) -> int:
     entries = (entry for eqn in (op.eqn, *op.enclosing) for entry in eqn.source_info.name_stack.stack)
-    return sum(isinstance(entry, jax_internals.Transform) and entry.name == "vmap" for entry in entries)
+    return sum(isinstance(entry, jaxpr_internals.Transform) and entry.name == "vmap" for entry in entries)
 
 
 def locate(stack: Iterable[Frame]) -> tuple[list[Frame], Frame | None]:
@@ -86,7 +86,7 @@ def expression_of(op: Op) -> Frame | None:
 def transformations(name_stacks: Iterable[Any]) -> frozenset[str]:
     """Which of `jvp`, `transpose` and `vmap` an operation went through."""
     entries = (entry for name_stack in name_stacks for entry in name_stack.stack)
-    return frozenset(entry.name for entry in entries if isinstance(entry, jax_internals.Transform))
+    return frozenset(entry.name for entry in entries if isinstance(entry, jaxpr_internals.Transform))
 
 
 def transformations_of(op: Op) -> frozenset[str]:

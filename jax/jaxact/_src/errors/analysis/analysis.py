@@ -7,7 +7,7 @@ from typing import Self
 
 from jax.extend.core import Jaxpr
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jaxpr_internals
 from jaxact._src.compat.jax_files import Provenance
 from jaxact._src.errors.analysis import expansions, hazards, operations, settings
 from jaxact._src.errors.analysis.exemptions import Exemption
@@ -28,7 +28,7 @@ class Analysis:
     """
 
     def __init__(self, jaxpr: Jaxpr, ambient: Settings, *, final: bool) -> None:
-        self.graph = walk.flatten(jax_internals.simplified(jaxpr), expand=expansions.expansion_of)
+        self.graph = walk.flatten(jaxpr_internals.simplified(jaxpr), expand=expansions.expansion_of)
         self.ambient = ambient
         self.final = final
         self.ranges = Ranges(self.graph)

@@ -12,7 +12,7 @@ from jax.extend.core import Literal, Var
 
 from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
-from jaxact._src.errors.analysis.in_place import history_of
+from jaxact._src.errors.analysis.in_place import before_offloading, history_of
 from jaxact._src.rewrite.builder import Atom, variables
 from jaxact._src.rewrite.walk import Block, Op
 
@@ -93,6 +93,8 @@ class Placement(nan_flow.Coverage):
                 waiting += variables([op.inputs[op.outputs.index(var)]])
             elif op and op.name == "shard_map":
                 waiting += variables([op.bodies[0].outputs[op.outputs.index(var)]])
+            elif (inside := before_offloading(self.graph, var)) is not None:
+                waiting += variables(inside)
             elif (updates := self._updates_of_a_buffer(var)) is not None:
                 self.tests_every_output = False
                 waiting += variables(operations.update_of(op) for op in updates if op.name not in _ADDITIONS)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,18 +12,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, jaxpr_as_fun
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import mlir
 
-from jaxact._src.compat import definitions, jax_internals
+from jaxact._src.compat import definitions, jax_internals, jaxpr_internals
 from jaxact._src.errors.analysis import operations
 from jaxact._src.rewrite import walk
-from jaxact._src.rewrite.builder import Builder, type_of
+from jaxact._src.rewrite.builder import Atom, Builder, type_of
 from jaxact._src.rewrite.walk import Expansion
 from jaxact._src.source.frames import Owner, owner_of
 
 _LONGEST_FOLD = 64  # Steps. A longer reduction is folded in pieces, side by side.
-_CAN_FAIL = operations.PARTIAL | {"dynamic_slice", "gather", "integer_pow", "pow"}
+_CAN_FAIL = operations.PARTIAL | operations.UPDATES | {"dynamic_slice", "gather", "integer_pow", "pow"}
+_KNOWN_TO_HOLD_A_PROGRAM = operations.KERNELS | operations.SCATTERS | {"reduce_window", "select_and_scatter"}
 
 uninitialized_p = Primitive(operations.UNINITIALIZED)
 uninitialized_p.def_abstract_eval(lambda *, aval: aval)
@@ -31,15 +33,48 @@ mlir.register_lowering(uninitialized_p, lambda context, *, aval: [mlir.ir_consta
 
 def expansion_of(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn]) -> Expansion | None:
     """None for an operation that is followed by a rule, or not at all."""
-    if (finder := FINDERS.get(eqn.primitive.name)) is None:
-        return _of_a_library(eqn, enclosing)
+    name = eqn.primitive.name
+    if name == "composite":  # A back end may have a kernel for it.
+        return _as_a_model(walk.body_of(eqn))
+    if (finder := FINDERS.get(name)) is None:
+        return None if name in walk.CALLS else _of_a_library(eqn, enclosing) or _of_an_unknown_call(eqn)
     function = finder(eqn)
     if function is None or (jaxpr := _traced(eqn, enclosing, function)) is None:
         return None
-    if eqn.primitive.name == "pallas_call":
+    if name == "pallas_call":
         return Expansion(_with_uninitialized_memory(jaxpr), is_model=False)
+    return Expansion(jaxpr, is_model=False) if name == "empty" else _as_a_model(jaxpr)
+
+
+def _as_a_model(jaxpr: Jaxpr) -> Expansion | None:
     has_effects = any(not isinstance(effect, jax_internals.AxisEffect) for effect in jaxpr.effects)
-    return None if has_effects else Expansion(jaxpr, is_model=True)  # They would happen twice.
+    return None if has_effects or not jaxpr.outvars else Expansion(jaxpr, is_model=True)  # They would happen twice.
+
+
+def _of_an_unknown_call(eqn: JaxprEqn) -> Expansion | None:
+    """A primitive that holds a program, from a newer JAX or a library. It is a call if it looks like one."""
+    bodies, name = [*jaxprs_in_params(eqn.params)], eqn.primitive.name
+    if not bodies or name in _KNOWN_TO_HOLD_A_PROGRAM:
+        return None
+    [body, *others] = bodies
+    is_alike = _types(body.invars) == _types(eqn.invars) and _types(body.outvars) == _types(eqn.outvars)
+    expansion = _as_a_model(body) if is_alike and not (others or jaxpr_internals.uses_refs(body)) else None
+    if expansion is None and any(walk.contains(body, _can_fail) for body in bodies):
+        message = f"jaxact does not know the primitive {name!r}: a fault inside it is found only if it gives a NaN."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return expansion
+
+
+def _types(atoms: Sequence[Atom]) -> list[Any]:
+    return [atom.aval.update_weak_type(False) for atom in atoms]
+
+
+def _zeroed(eqn: JaxprEqn) -> Callable[..., Any] | None:
+    """On an accelerator `empty` is whatever was in memory, and that may be NaNs. Zeros will do as well."""
+    params = eqn.params
+    if not operations.can_be_nan(eqn.outvars[0]):
+        return None
+    return lambda: lax.full(params["shape"], 0, params["dtype"], sharding=params["out_sharding"])
 
 
 def _of_a_library(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn]) -> Expansion | None:
@@ -48,14 +83,9 @@ def _of_a_library(eqn: JaxprEqn, enclosing: Sequence[JaxprEqn]) -> Expansion | N
     if function is None or not _is_a_librarys(function):
         return None
     jaxpr = _traced(eqn, enclosing, functools.partial(function, **eqn.params))
-    if jaxpr is None or jax_internals.uses_refs(jaxpr) or not jaxpr.effects <= eqn.effects:
+    if jaxpr is None or jaxpr_internals.uses_refs(jaxpr) or not jaxpr.effects <= eqn.effects:
         return None
-    declared, found = ([aval.update_weak_type(False) for aval in avals] for avals in (_out_avals(eqn), jaxpr.out_avals))
-    return Expansion(jaxpr, is_model=False) if declared == found else None
-
-
-def _out_avals(eqn: JaxprEqn) -> list[Any]:
-    return [var.aval for var in eqn.outvars]
+    return Expansion(jaxpr, is_model=False) if _types(eqn.outvars) == _types(jaxpr.outvars) else None
 
 
 @functools.cache
@@ -151,6 +181,7 @@ def _reduced(eqn: JaxprEqn) -> Callable[..., Any] | None:
 
 FINDERS: dict[str, Callable[[JaxprEqn], Callable[..., Any] | None]] = {
     "custom_partitioning": _partitioned,
+    "empty": _zeroed,
     "pallas_call": definitions.interpreted_kernel,
     "reduce": _reduced,
     "run_state": definitions.discharged_state,

@@ -1,4 +1,4 @@
-"""Finds the buffers that a program only writes parts of, such as a cache."""
+"""Finds the buffers that a program only writes parts of, such as a cache, or leaves in the host's memory."""
 
 import dataclasses
 
@@ -43,3 +43,13 @@ def _step(graph: Graph, op: Op, position: int) -> History | None:
 
 def _slot(inputs: list[Var], atom: Atom) -> int | None:
     return next((i for i, var in enumerate(inputs) if var is atom), None)
+
+
+def before_offloading(graph: Graph, var: Var) -> list[Atom] | None:
+    """If a loop or a call leaves a value in the host's memory, what it was inside. A test out here would be slow."""
+    op = graph.producer(var)
+    if not (op and op.bodies and operations.is_on_the_host(var)):
+        return None
+    position = op.outputs.index(var)
+    first = [op.operands[op.fixed + position]] if position < op.carried else []
+    return [*first, *(body.outputs[position] for body in op.bodies)]

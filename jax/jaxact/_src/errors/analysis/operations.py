@@ -8,13 +8,14 @@ import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Literal
 
-from jaxact._src.compat import jax_internals, xla_quirks
+from jaxact._src.compat import jax_internals, quirks
 from jaxact._src.rewrite import walk
 from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.walk import Op
@@ -32,8 +33,8 @@ UNINITIALIZED = "uninitialized memory"  # Gives the NaN that stands for it in an
 # Each output is the operand at its position.
 IDENTITIES = names(f"""
     {BOUNDARY} consume copy device_put layout_constraint name optimization_barrier preduced pvary random_clone
-    reduced_vary_cast reduced_vary_cast_p relayout reshard sharding_constraint stage stop_gradient vary_unreduced_cast
-    vary_unreduced_cast_p with_memory_space_constraint xla_metadata_value""")
+    reduced_vary_cast reduced_vary_cast_p relayout reshard shard_alike sharding_constraint stage stop_gradient
+    vary_unreduced_cast vary_unreduced_cast_p with_memory_space_constraint xla_metadata_value""")
 # Every element of every operand stands somewhere in the outputs...
 REARRANGEMENTS = names("broadcast_in_dim concatenate reshape rev split squeeze stack tile transpose unstack")
 # ...or some may be left out.
@@ -72,6 +73,7 @@ ELEMENTWISE = (
     shift_right_arithmetic shift_right_logical threefry2x32 threefry4x32 xor zeta""")
 )
 
+UNREPEATABLE = names("rng_uniform")  # It takes no key.
 ORDERINGS = names("ge gt le lt")
 REDUCTIONS = names("reduce_max reduce_min reduce_prod reduce_sum")
 CUMULATIONS = names("cumlogsumexp cummax cummin cumprod cumsum")
@@ -83,8 +85,9 @@ SCATTERED_REDUCTIONS = names("pmax_scatter pmin_scatter reduce_scatter unreduced
 EXCHANGES = names("pbroadcast_dynamic ragged_all_to_all")
 # These hand their operands to a later operation by way of something that is not an array, and so has no codes.
 SENDS = names("""
-    all_gather_reduced_start all_gather_start all_to_all_start dynamic_update_slice_async_start ppermute_start psend
-    psum_invariant_start reduce_scatter_start""")
+    all_gather_reduced_start all_gather_start all_to_all_start dynamic_update_slice_async_start pbroadcast_start
+    ppermute_start psend psum_invariant_start psum_start reduce_scatter_start unreduced_psum_start
+    unreduced_reduce_scatter_start""")
 ACROSS_DEVICES = names("device_put reshard shard_map sharding_constraint")
 SCATTERS = names("scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub")
 UPDATES = SCATTERS | {"dynamic_update_slice"}
@@ -107,8 +110,8 @@ BATCHED_KERNELS = frozenset(
 )
 # ...and of the rest nothing is known.
 KERNELS = BATCHED_KERNELS | names("""
-    cudnn_fusion custom_fusion custom_partitioning ffi_call fused_call mosaic_gpu_p mpmd_map pallas_call rnn_bwd rnn_fwd
-    tpu_custom_call""")
+    core_map cudnn_fusion custom_fusion custom_partitioning ffi_call fused_call fusible mosaic_gpu_p mpmd_map
+    pallas_call rnn_bwd rnn_fwd tpu_custom_call""")
 
 _KEEP_EVERY_NAN = _ACCURATE | IDENTITIES | REARRANGEMENTS | TAME | OVERFLOWING | PARTIAL | REDUCTIONS | CUMULATIONS
 # These order complex numbers, or take one with an infinite part for infinite whatever the other part is.
@@ -119,7 +122,7 @@ _SMALL = 1 << 14
 _KEEP_INFINITIES = names("abs add add_any dot_general mul neg reduce_sum square sub")
 # A NaN that these leave out is discarded, not swallowed: it has no effect on the result.
 _KEEP_OR_DISCARD = SELECTIONS | names("""
-    conv_general_dilated dynamic_slice dynamic_update_slice gather ragged_dot_general reduce_scatter
+    compute_on conv_general_dilated dynamic_slice dynamic_update_slice gather ragged_dot_general reduce_scatter
     reduce_window_max reduce_window_min reduce_window_sum scatter scatter-add scatter-mul scatter-sub select_n tie
     unreduced_reduce_scatter""")
 
@@ -127,6 +130,11 @@ _KEEP_OR_DISCARD = SELECTIONS | names("""
 def is_array(atom: Atom) -> bool:
     """False for tokens, and for the `float0` that stands for an integer's gradient."""
     return isinstance(atom.aval, ShapedArray) and atom.aval.dtype != jax_internals.float0
+
+
+def is_on_the_host(atom: Atom) -> bool:
+    """Whether a value is offloaded to an accelerator's host."""
+    return getattr(atom.aval, "memory_space", None) is jax.memory.Space.Host
 
 
 def can_be_nan(atom: Atom) -> bool:
@@ -182,7 +190,7 @@ def keeps_every_nan(op: Op) -> bool:
 
 
 def _loses_nans_in_bulk(op: Op) -> bool:
-    return xla_quirks.LOSES_NANS_IN_BULK and op.name in _EXTREMA and any(size_of(x) >= _BULK for x in op.inputs)
+    return quirks.LOSES_NANS_IN_BULK and op.name in _EXTREMA and any(size_of(x) >= _BULK for x in op.inputs)
 
 
 def _casts_nans_away(op: Op) -> bool:

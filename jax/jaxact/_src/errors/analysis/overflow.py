@@ -13,7 +13,7 @@ from jax.extend.core import Literal, Var
 from jaxact._src.compat.arithmetic import is_bookkeeping
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.analysis import Analysis
-from jaxact._src.errors.analysis.in_place import history_of
+from jaxact._src.errors.analysis.in_place import before_offloading, history_of
 from jaxact._src.errors.analysis.operations import names
 from jaxact._src.rewrite.builder import Atom, type_of, variables
 from jaxact._src.rewrite.flow import Flow, handovers
@@ -150,6 +150,8 @@ class Overflows:
         maker = self._graph.producer(history.start)
         if maker and maker.name == "shard_map":
             starts = self._written(maker.bodies[0].outputs[maker.outputs.index(history.start)])  # type: ignore[arg-type]
+        elif maker and (inside := before_offloading(self._graph, history.start)) is not None:  # type: ignore[arg-type]
+            starts = [var for atom in inside for var in self._written(atom)]
         elif maker and history.updates:
             return variables([output])
         else:

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.errors.report.origin import CATEGORIES
 
 type Changes = tuple[tuple[str, bool], ...]
@@ -83,17 +83,17 @@ def recorded_in(metadata: dict[str, Any] | None) -> Settings | None:
 
 def push(changes: Changes) -> Any:
     """Changes this thread's settings, and returns what `pop` needs to restore them."""
-    state = jax_internals.xla_metadata
+    state = jaxpr_internals.xla_metadata
     return state.swap_local(_changed(state.value, default, changes) if changes else state.value)
 
 
 def pushed() -> Any:
     """What `pop` needs to come back to the present settings."""
-    return jax_internals.xla_metadata.get_local()
+    return jaxpr_internals.xla_metadata.get_local()
 
 
 def pop(previous: Any) -> None:
-    jax_internals.xla_metadata.set_local(previous)
+    jaxpr_internals.xla_metadata.set_local(previous)
 
 
 def hidden_from_xla(stock: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:

@@ -18,6 +18,7 @@ from jaxact._src.errors.report.origin import Certainty, Effect
 from jaxact._src.errors.report.warning import Handled
 from jaxact._src.rewrite.builder import type_of
 from jaxact._src.rewrite.flow import Flow
+from jaxact._src.rewrite.walk import Op
 
 _STATEFUL_ENDS = ("Ref", "pure_callback")
 _MOST_SUSPECTS = 16  # In one array; the elements of any more are put down to the earliest.
@@ -105,10 +106,16 @@ def _flag_is_unexplained(record: Record, outcome: search.Outcome) -> bool:
     is_definite = record.flagged and (record.function.analysis.final or record.flagged != Event(0, EventKind.NAN))
     # Outputs that are alike share one flag.
     in_an_output = record.flagged and record.flagged.kind is EventKind.NAN and any(outcome.summary.nan_tops)
-    is_exempt = (
-        record.flagged and record.ops and record.ops[record.flagged.op_index] in record.function.analysis.exempt.checks
-    )
-    return bool(is_definite and not is_exempt) and not (outcome.summary.recurred or in_an_output)
+    op = record.ops[record.flagged.op_index] if record.flagged and record.ops else None
+    if not is_definite or op in record.function.analysis.exempt.checks:
+        return False
+    return not (outcome.summary.recurred or in_an_output) or (op is not None and _follows_fresh_draws(record, op))
+
+
+def _follows_fresh_draws(record: Record, op: Op) -> bool:
+    """If so, the fault that a replay found discarded is not the one that was flagged."""
+    draws = [var for other in record.ops if other.name in operations.UNREPEATABLE for var in other.outputs]
+    return bool(draws) and not Flow(record.function.analysis.graph).downstream(draws).isdisjoint(op.outputs)
 
 
 class _Reading:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.errors.analysis.check_placement import Placement
 from jaxact._src.errors.analysis.overflow import OverflowTests
 from jaxact._src.errors.diagnose.record import Function, Record, Replay
@@ -139,7 +139,7 @@ def _beside(entry: Any, record: Any, position: int) -> Any:
 def _run(replay: Replay, stage: Stage, key: Any, build: Callable[[], _Built], *more: Any) -> tuple[list[Any], Any]:
     record, function = replay.record, replay.record.function
     built, key = _built.setdefault(function, {}), (stage, key, replay.optimize)
-    with jax_internals.top_level(), jax.enable_x64(function.x64), jax.transfer_guard("allow"):
+    with jaxpr_internals.top_level(), jax.enable_x64(function.x64), jax.transfer_guard("allow"):
         if key not in built or not function.is_operation:
             progress.begin(stage)
         if key not in built:

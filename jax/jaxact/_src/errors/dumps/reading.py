@@ -97,8 +97,13 @@ class Dump:
         )
 
     def _program(self, name: str) -> jax.export.Exported:
-        with _reading(self.folder, name):
+        try:
             return jax.export.deserialize(bytearray((self.folder / name).read_bytes()))
+        except (ValueError, NotImplementedError) as error:
+            raise DumpError(
+                f"jax {jax.__version__} cannot load the programs that jax {self.manifest.jax_version} saved ({error}). "
+                f"The report is in {str(self.folder / files.REPORT)!r}."
+            ) from error
 
     def _placed(self, program: jax.export.Exported) -> list[Any]:
         arrays, shape = self.arrays(), self.manifest.mesh

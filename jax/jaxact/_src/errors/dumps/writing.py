@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import Jaxpr
 from jax.sharding import NamedSharding
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.errors.analysis.arrays import to_host
 from jaxact._src.errors.diagnose import explain, replays
 from jaxact._src.errors.diagnose.findings import Finding
@@ -34,7 +34,7 @@ def save(error: JaxValueError, finding: Finding | None, folder: Path) -> Path | 
     """The new dump, in the next free number under `folder`. Of the processes that share a call, the first writes it."""
     record = finding.suspect.replay.record if finding else None
     is_exact = record is not None and record.can_replay and not record.has_stand_ins
-    with jax_internals.top_level(), jax.transfer_guard("allow"), jax.enable_x64(bool(record and record.function.x64)):
+    with jaxpr_internals.top_level(), jax.transfer_guard("allow"), jax.enable_x64(bool(record and record.function.x64)):
         arguments = _arguments(record) if record and is_exact else None
         manifest = Manifest(error.origin, jax.__version__, jax.config.jax_enable_x64, arguments)
         programs: dict[str, bytes] = {}
@@ -167,7 +167,7 @@ def _exported(manifest: Manifest, record: Record, jaxpr: Jaxpr, more: Sequence[A
 
     def program(*stored: Any) -> list[Any]:
         args = [portable.decode(array, type_of(var).dtype) for array, var in zip(stored, inputs)]
-        return [*map(portable.encode, jax_internals.call_p.bind(*args, *more, call_jaxpr=jaxpr))]
+        return [*map(portable.encode, jaxpr_internals.call_p.bind(*args, *more, call_jaxpr=jaxpr))]
 
     def export(*platforms: str) -> bytes:
         # A dump is mostly replayed where it was made, so kernels that JAX does not promise to keep will do.

@@ -82,8 +82,7 @@ def _submit(program: Program, args: Sequence[Any], results: Sequence[Any]) -> Se
 def _lowering_with_checks(stock: Callable[..., Any]) -> Callable[..., Any]:
     def lower(traced: Any, **options: Any) -> Any:
         lowered, donor_count = stock(traced, **options), len(donors.types)
-        # Only `jax.export` has private options, and its checks come from `wrap_for_export`.
-        if options.get("_private_parameters") is not None:
+        if jax_internals.is_for_export(options):  # Its checks come from `wrap_for_export`.
             return lowered
 
         def lower_checked(program: Program) -> Any:
@@ -111,7 +110,7 @@ def _testing_outputs(stock: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-WRAPPERS: dict[str, Callable[[Any], Any]] = {
+PATCHES: dict[str, Callable[[Any], Any]] = {
     "lower ahead of time": _lowering_with_checks,
     "call ahead of time": _testing_outputs,
 }

@@ -92,7 +92,7 @@ def _judging_first(stock: Callable[..., Any]) -> Callable[..., Any]:
     return delete
 
 
-WRAPPERS: dict[str, Callable[[Any], Any]] = {
+PATCHES: dict[str, Callable[[Any], Any]] = {
     "read an array": _watching_reads,
     "export a buffer": _watching_buffers,
     "export by DLPack": _watching_exports,

@@ -4,33 +4,14 @@ Only the call that the user wrote shows whether a mode was chosen. So when an in
 looks up the stack for that call, and turns the bounds check off for the equation if it names a mode.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from jax import lax
-
-from jaxact._src.compat import jax_files, wide_indices
+from jaxact._src.compat import jax_files, patches, wide_indices
 from jaxact._src.errors.analysis import settings
-
-_PRIMITIVES = (
-    lax.dynamic_slice_p,
-    lax.dynamic_update_slice_p,
-    lax.gather_p,
-    lax.scatter_add_p,
-    lax.scatter_max_p,
-    lax.scatter_min_p,
-    lax.scatter_mul_p,
-    lax.scatter_p,
-    lax.scatter_sub_p,
-)
-
-
-def install() -> None:
-    for primitive in _PRIMITIVES:
-        primitive.bind = _minding_the_mode(primitive.bind)
-    wide_indices.keep_eager_indices_wide(_checks_bounds)
 
 
 def _checks_bounds(frame: FrameType) -> bool:
@@ -48,3 +29,9 @@ def _minding_the_mode(stock: Callable[..., Any]) -> Callable[..., Any]:
             settings.pop(previous)
 
     return bind
+
+
+PATCHES: dict[str, patches.Wrapper] = {
+    **{f"bind {name}": _minding_the_mode for name in patches.INDEXING},
+    "choose a type for indices": functools.partial(wide_indices.keeping_eager_indices_wide, _checks_bounds),
+}

@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, patches
 from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_registry
 from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards, wide_data
@@ -23,11 +23,11 @@ from jaxact._src.errors.passes import host_tests
 from jaxact._src.errors.runtime import donors, pending, shutdown, tasks
 from jaxact._src.errors.runtime.call import PythonCall
 from jaxact._src.errors.runtime.eager_taint import infinities, marks
-from jaxact._src.errors.runtime.program import Program, program_for
+from jaxact._src.errors.runtime.program import Program, forget_programs, program_for
 from jaxact._src.errors.runtime.state import local
 
 _installing = threading.Lock()
-_installed = False
+_undo: patches.Undo | None = None
 
 
 class _Handoff(threading.local):
@@ -39,19 +39,25 @@ _handoff = _Handoff()
 
 def install() -> None:
     """Hooks into JAX, once. Programs that ask for no checks run as they did."""
-    global _installed
+    global _undo
     with _installing:
-        if not _installed:
-            for place, wrapper in (_WRAPPERS | host.WRAPPERS | ahead_of_time.WRAPPERS).items():
-                jax_internals.wrap(place, wrapper)
-            index_modes.install()
-            vmap_guards.install()
-            wide_data.install()
-            tasks.install()
-            jax_internals.record_own_tracebacks()
+        if _undo is None:
+            hooks = (host, ahead_of_time, index_modes, vmap_guards, wide_data, tasks)
+            theirs = {place: patch for module in hooks for place, patch in module.PATCHES.items()}
+            _undo = patches.apply(_PATCHES | theirs | jax_internals.OWN_TRACEBACKS)
             jax_internals.hide_from_tracebacks(str(Path(__file__).parents[2]))
             atexit.register(shutdown.report_uncollected)
-            _installed = True
+
+
+def uninstall() -> None:
+    """Leaves JAX as it was. No scope may be open."""
+    global _undo
+    with _installing:
+        if _undo is not None:
+            _undo()
+            _undo = None
+            forget_programs()
+            atexit.unregister(shutdown.report_uncollected)
 
 
 # The first call
@@ -172,7 +178,7 @@ class _Results:
 jax.tree_util.register_pytree_node(_Results, lambda node: (node.results, node.route), _Route.arrive)
 
 
-_WRAPPERS: dict[str, Callable[[Any], Any]] = {
+_PATCHES: dict[str, Callable[[Any], Any]] = {
     "call from Python": _knowing_the_call,
     "run a jaxpr": _checking,
     "prepare the fast path": _with_the_flag,

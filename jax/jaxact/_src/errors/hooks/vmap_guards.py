@@ -11,18 +11,12 @@ import jax
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params, mapped_aval
 
-from jaxact._src.compat import jax_internals
 from jaxact._src.errors.analysis import operations
 from jaxact._src.rewrite import walk
 from jaxact._src.rewrite.builder import Atom, bare_var
 from jaxact._src.rewrite.rebuild import Rewriter
 
 _ACTIVE = "active"
-
-
-def install() -> None:
-    jax_internals.wrap_batching_rule(lax.cond_p, _guarding_branches)
-    jax_internals.wrap_batching_rule(lax.while_p, _guarding_the_body)
 
 
 class _Guard(Rewriter):
@@ -103,3 +97,6 @@ def _guarding_the_body(stock: Callable[..., Any]) -> Callable[..., Any]:
         return stock(axis, args, dims, **params)
 
     return batch
+
+
+PATCHES = {"batch a cond": _guarding_branches, "batch a while_loop": _guarding_the_body}

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxact._src.compat import jax_internals
-from jaxact._src.compat.diversion import divert
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.report.origin import Origin
@@ -19,11 +18,6 @@ from jaxact._src.source.frames import frames_of
 _LIMITS = np.iinfo(np.int32)
 
 
-def install() -> None:
-    divert(jax_internals.make_array, _making_an_array)
-    divert(jax_internals.device_put, _putting)
-
-
 def is_wide(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype == np.int64
 
@@ -32,7 +26,7 @@ def check(values: Iterable[Any]) -> None:
     for data in filter(is_wide, values):
         if not data.size or _LIMITS.min <= data.min() <= data.max() <= _LIMITS.max:
             continue
-        found, stack = settings.current(), list(frames_of([jax_internals.Traceback.get_traceback()]))
+        found, stack = settings.current(), list(frames_of([jaxpr_internals.Traceback.get_traceback()]))
         # A seed's upper half is dropped on purpose.
         if found.overflow and not (jax.config.jax_enable_x64 or local.state.judging or _is_for_random(stack)):
             element = tuple(map(int, np.argwhere((data < _LIMITS.min) | (data > _LIMITS.max))[0]))
@@ -54,3 +48,6 @@ def _putting(stock: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> An
     if type(x) is not jax_internals.ArrayImpl and settings.current().overflow:
         check(jax.tree.leaves(x))
     return stock(x, *args, **kwargs)
+
+
+PATCHES = {"make an array": _making_an_array, "put on a device": _putting}

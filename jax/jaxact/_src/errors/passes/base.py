@@ -1,6 +1,7 @@
 """What every rewrite of an analysed program does about side effects."""
 
 import enum
+from collections.abc import Collection, Hashable
 
 import numpy as np
 from jax import Array, lax
@@ -27,7 +28,7 @@ class Pass(Rewriter):
     """Reports and boundaries are for the pass to read, and do not reach XLA."""
 
     shadow_dtype = codes.DTYPE
-    per_device = (TICKET,)
+    per_device: Collection[Hashable] = (TICKET,)
 
     def __init__(self, analysis: Analysis, effects: Effects) -> None:
         super().__init__(analysis.graph)

@@ -15,7 +15,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.compat.host_copies import Copies
 from jaxact._src.errors.passes import codes, portable
 
@@ -67,7 +67,7 @@ def _from_a_table(results: Copies, key: Array, *, stored: Sequence[Any]) -> Sequ
 def _lower(context: Any, key: Any, **params: Any) -> Any:
     for_export = jax_internals.lowers_for_export(context)
     function = functools.partial(_from_a_table, _lent[_latest.get()]) if for_export else _from_the_host
-    with jax_internals.untyped_tracing():
+    with jaxpr_internals.untyped_tracing():
         return mlir.lower_fun(function)(context, key, **params)
 
 

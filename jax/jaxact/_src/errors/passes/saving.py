@@ -12,7 +12,7 @@ from jax.extend.core import Literal, Var
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxact._src.compat import host_copies, jax_internals
-from jaxact._src.errors.analysis import hazards, overwrites
+from jaxact._src.errors.analysis import hazards, operations, overwrites
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.overwrites import SavingPlan
 from jaxact._src.errors.passes import portable
@@ -122,7 +122,10 @@ class SavingScreen(Screen):
         arrays = [saved.value for saved in self._plan.inputs]
         arrays += [self.registers[name] for log in self._logs.values() for name in log]
         placed = None if self._plan.shard_map else self.layout.mesh and (self.layout.mesh, self.layout.specs)
-        ticket = self.builder.emit(_save_if, self.flag, self.registers[TICKET], *arrays, placed=placed)
+        offloaded = tuple(map(operations.is_on_the_host, arrays))
+        ticket = self.builder.emit(
+            _save_if, self.flag, self.registers[TICKET], *arrays, placed=placed, offloaded=offloaded
+        )
 
         # What was computed for the tests is computed again, from operands that wait for the ticket.
         made = {var for op in self._plan.postponed for var in op.outputs}
@@ -187,9 +190,19 @@ def _with_row(log: Array, row: Array, number: Array) -> Array:
     return lax.dynamic_update_index_in_dim(log, row, number, 0, allow_negative_indices=False)
 
 
-def _save_if(flag: Array, ticket: Array, *arrays: Array, placed: tuple[AbstractMesh, tuple[Any, ...]] | None) -> Array:
+def _save_if(
+    flag: Array,
+    ticket: Array,
+    *arrays: Array,
+    placed: tuple[AbstractMesh, tuple[Any, ...]] | None,
+    offloaded: tuple[bool, ...],
+) -> Array:
     def save(ticket: Array, *arrays: Array) -> Array:
-        return host_copies.copy_to_host(ticket, [*map(jnp.uint32, KEY)], [*map(portable.encode, arrays)])
+        # A callback takes its operands from the device.
+        fetched = [
+            jax.device_put(x, jax.memory.Space.Device) if is_away else x for x, is_away in zip(arrays, offloaded)
+        ]
+        return host_copies.copy_to_host(ticket, [*map(jnp.uint32, KEY)], [*map(portable.encode, fetched)])
 
     if placed:  # Each device saves its own part; XLA would otherwise gather the whole on every one.
         mesh, specs = placed
@@ -211,7 +224,7 @@ class Layout:
         """The inputs by position, from the `parts` of this process's devices among all of the program's `devices`."""
         if self.mesh is None:
             return self._undone([_local(*pair, None) for pair in zip(next(iter(parts.values())), self.types)])
-        mesh = Mesh(np.reshape(devices, self.mesh.axis_sizes), self.mesh.axis_names, _auto(self.mesh))
+        mesh = Mesh(np.reshape(devices, self.mesh.axis_sizes), self.mesh.axis_names, self.mesh.axis_types)
         shardings = [NamedSharding(mesh, spec) for spec in self.specs]
         mapped = self.plan.shard_map
         shapes = [t.shape if mapped else sharding.shard_shape(t.shape) for t, sharding in zip(self.types, shardings)]
@@ -253,11 +266,11 @@ def _layout(plan: SavingPlan, shardings: Mapping[int, Any], logs: Sequence[Atom]
         specs = [sharding.spec if sharding and sharding.mesh == mesh else PartitionSpec() for sharding in own]
     specs = [PartitionSpec(*spec.partitions) for spec in specs] + [PartitionSpec()] * len(logs)
     types = tuple(type_of(atom) for atom in (*(saved.value for saved in plan.inputs), *logs))
-    return Layout(plan, mesh and AbstractMesh(mesh.axis_sizes, mesh.axis_names, _auto(mesh)), tuple(specs), types)
+    return Layout(plan, mesh and automatic(mesh), tuple(specs), types)
 
 
-def _auto(mesh: Any) -> tuple[AxisType, ...]:
-    return (AxisType.Auto,) * len(mesh.axis_names)
+def automatic(mesh: Any) -> AbstractMesh:
+    return AbstractMesh(mesh.axis_sizes, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
 
 
 def _local(data: np.ndarray, aval: Any, device: Any) -> Array:

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal, Var
+from jax.sharding import AbstractMesh
 
+from jaxact._src.compat import device_local
 from jaxact._src.errors.analysis import nan_flow, operations
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.check_placement import Placement
@@ -82,7 +84,8 @@ def flagged_event(flag: int, op_count: int) -> Event | None:
 class Screen(FaultFollowing):
     """After `write`, `flag` is None if no test is needed; `flagged_event` reads it. `trace` is that of its tests.
 
-    Each exemption that is `counted` has a register, which is not zero if one of its faults happened.
+    Each exemption that is `counted` has a register, which is not zero if one of its faults happened. With a `mesh`,
+    each device has registers of its own until the end, so that the tests add one collective in all.
     """
 
     def __init__(
@@ -94,6 +97,7 @@ class Screen(FaultFollowing):
         overflow_tests: Callable[[Placement], OverflowTests] = lambda _: OverflowTests(),
         groups: Mapping[Op, int] | None = None,
         counted: Sequence[Exemption] = (),
+        mesh: AbstractMesh | None = None,
     ) -> None:
         super().__init__(analysis, effects)
         precise = precision > Precision.NEARBY
@@ -112,7 +116,11 @@ class Screen(FaultFollowing):
         # For each open block, the codes still to be reduced, by register and shape: a kernel for each is enough.
         self._unreduced: list[dict[tuple[Hashable, tuple[Any, ...]], list[Atom]]] = [{}]
         self._counted = counted
-        self.registers |= dict.fromkeys([FLAG, DOUBTED, KNOWN_NANS, INFINITIES, *counted], _CLEAR)
+        self._mesh = mesh
+        self._shared = dict.fromkeys([FLAG, DOUBTED, KNOWN_NANS, INFINITIES, *counted], _CLEAR)
+        self.registers |= self._shared
+        if mesh:
+            self.per_device = (*self.per_device, *self._shared)
 
     def write(self) -> None:
         main = self.graph.main
@@ -120,6 +128,7 @@ class Screen(FaultFollowing):
         self._test_results(main.inputs, None)
         self.run(main)
         self.test_outputs(main)
+        self._share_across_devices()
         self.settle_doubts()
 
     @property
@@ -132,6 +141,16 @@ class Screen(FaultFollowing):
             if entry := self.codes.pop(var, None):
                 self._add(None, self.builder.emit(code_ops.faults, entry))
         self.reduce_tests()
+
+    def _share_across_devices(self) -> None:
+        if self._mesh and (names := [name for name in self._shared if self.registers[name] is not _CLEAR]):
+            values = [self.registers[name] for name in names]
+            self.registers.update(zip(names, self.builder.emit(device_local.across_devices, *values, mesh=self._mesh)))
+
+    def _largest(self, *stamped: Atom) -> Atom:
+        if self._mesh and type_of(stamped[0]).shape:
+            return self.builder.emit(device_local.largest, *stamped, on_one_device=code_ops.largest)
+        return self.builder.emit(code_ops.largest, *stamped)
 
     def settle_doubts(self) -> None:
         if self.registers[DOUBTED] is not _CLEAR:
@@ -231,7 +250,7 @@ class Screen(FaultFollowing):
                 self._count([KNOWN_NANS, *[exemption] * is_counted], self.builder.emit(code_ops.is_nan, var))
 
     def _count(self, registers: Sequence[Hashable], happened: Atom) -> None:
-        found = self.builder.emit(code_ops.largest, self.builder.emit(code_ops.where, happened, codes.constant(1)))
+        found = self._largest(self.builder.emit(code_ops.where, happened, codes.constant(1)))
         for register in registers:
             self._unreduced[-1].setdefault((register, ()), []).append(found)
 
@@ -335,12 +354,12 @@ class Screen(FaultFollowing):
             named = self._first_alike.setdefault((var.aval, op.name, provenance.expression_of(op)), op)
         if_nan = self.flag_for(named, EventKind.NAN) if var in self.placement.results else 0
         is_large = operations.size_of(var) >= _SUMMED
-        if is_written and not is_large and trace is Trace.NAN:
+        if is_written and not (is_large or self._mesh) and trace is Trace.NAN:
             key = self._register_for_nans(var, op), var.aval, if_nan, if_infinite
             self.builder.memo.setdefault(_test_results, {}).setdefault(key, []).append(var)
             return
         value = self.builder.barrier(var) if is_written else var
-        if is_written and is_large and type_of(var).dtype == np.float32:
+        if is_written and is_large and type_of(var).dtype == np.float32 and not self._mesh:
             value = self.builder.emit(_total_magnitude, value)
         stamped = self.builder.emit(_test_result, value, if_nan=if_nan, if_infinite=if_infinite)
         self._add(op, stamped, keep=is_written, trace=trace, register=self._register_for_nans(var, op))
@@ -393,7 +412,7 @@ class Screen(FaultFollowing):
         """A large array is reduced at once, unless it costs little to `keep`: an input, a result or indices."""
         self.trace = max(self.trace, trace)
         if not (keep or operations.is_small(stamped)):
-            stamped = self.builder.emit(code_ops.largest, stamped)
+            stamped = self._largest(stamped)
         self._unreduced[-1].setdefault((register or self.register_for(op), type_of(stamped).shape), []).append(stamped)
 
     def reduce_tests(self) -> None:
@@ -406,7 +425,7 @@ class Screen(FaultFollowing):
         scalars: dict[Hashable, list[Atom]] = {}
         for (register, _), group in self._unreduced[-1].items():
             scalars.setdefault(register, []).extend(
-                self.builder.emit(code_ops.largest, *part) for part in itertools.batched(group, _MOST_IN_A_KERNEL)
+                self._largest(*part) for part in itertools.batched(group, _MOST_IN_A_KERNEL)
             )
         self._unreduced[-1].clear()
         for register, found in scalars.items():

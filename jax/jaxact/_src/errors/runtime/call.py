@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxact._src.compat import host_copies, jax_internals
+from jaxact._src.compat import host_copies, jax_internals, jaxpr_internals
 from jaxact._src.compat.host_copies import Copies
 from jaxact._src.errors.analysis import operations
 from jaxact._src.errors.analysis.arrays import is_deleted
@@ -104,7 +104,7 @@ class Call:
         cls, program: Program, args: Sequence[Any], outputs: Sequence[Any], status: Any, python: Any, state: Any
     ) -> "Call":
         numbers = program.count_call(outputs), codes.INHERITED_TOP - 2 * next(_serials) % (codes.TICKS // 2)
-        place = jax_internals.source_context.context, jax_internals.Traceback.get_traceback()
+        place = jax_internals.source_context.context, jaxpr_internals.Traceback.get_traceback()
         scope = state.own_ledger(), state.depth > 0
         return cls(program, args, outputs, status, python, *scope, *numbers, *place, threading.Lock(), {}, {})
 

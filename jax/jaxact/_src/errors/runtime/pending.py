@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jaxact._src.compat import jax_internals
+from jaxact._src.compat import jax_internals, jaxpr_internals
 from jaxact._src.errors.analysis import operations, settings
 from jaxact._src.errors.diagnose import describe
 from jaxact._src.errors.report.exceptions import JaxValueError
@@ -33,6 +33,8 @@ def submit(
     """Takes a call that was just dispatched, and judges those that have finished. `extras` are its other results."""
     state, status = local.state, program.status_in(outputs, extras)
     call = Call.now(program, args, outputs, status, python, state)
+    if program.is_off_the_host and status:
+        jax_internals.start_reading(status[0])
     eager_taint.inherit(call, args)
     if program.returned:
         call.replace_args(dict(zip(program.returned, extras)))
@@ -134,7 +136,7 @@ def read(array: Any) -> None:
     if not local.state.judging:
         wait_for([array])
         if id(array) in eager_taint.marks and settings.current().active:
-            stack = list(frames_of([jax_internals.Traceback.get_traceback()]))
+            stack = list(frames_of([jaxpr_internals.Traceback.get_traceback()]))
             reach(array, Effect("host", location=describe.location_of(None, stack)))
 
 

@@ -11,14 +11,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax.sharding import AbstractMesh, NamedSharding
 
-from jaxact._src.compat import jax_files, jax_internals
+from jaxact._src.compat import jax_files, jax_internals, jaxpr_internals
 from jaxact._src.errors.analysis import operations, overwrites, settings
 from jaxact._src.errors.analysis.analysis import Analysis
 from jaxact._src.errors.analysis.exemptions import Exemption
 from jaxact._src.errors.analysis.settings import Settings
 from jaxact._src.errors.diagnose.record import Function
-from jaxact._src.errors.passes import codes
+from jaxact._src.errors.passes import codes, saving
 from jaxact._src.errors.passes.base import TICKET, Effects, Pass
 from jaxact._src.errors.passes.host_tests import HostTest, host_tests, output_tests
 from jaxact._src.errors.passes.saving import SavingScreen
@@ -81,8 +82,8 @@ class _Source:
     @classmethod
     def of(cls, params: Params, types: Sequence[Any], ambient: Settings, direct: bool) -> "_Source":
         jaxpr = params["jaxpr"]
-        pure, captured = jax_internals.discharge_refs(jaxpr) if jax_internals.uses_refs(jaxpr) else (jaxpr, ())
-        refs = [i for i, aval in enumerate(jaxpr.in_avals) if isinstance(aval, jax_internals.AbstractRef)]
+        pure, captured = jaxpr_internals.discharge_refs(jaxpr) if jaxpr_internals.uses_refs(jaxpr) else (jaxpr, ())
+        refs = [i for i, aval in enumerate(jaxpr.in_avals) if isinstance(aval, jaxpr_internals.AbstractRef)]
         is_operation = jax_files.defines_an_operation(jaxpr.debug_info.func_filename)
         function = Function(
             name=params["name"],
@@ -122,6 +123,7 @@ class Program:
         self.function = source.function.exempting(lessons.exemptions)
         self.refs, self.captured_refs = source.refs, source.captured_refs
         self.passes_nans = self.precise or self.function.analysis.exempt.has_nans  # With no flag raised.
+        self.is_off_the_host = jax.default_backend() != "cpu"
         self.counted = [exemption for exemption in lessons.exemptions if exemption.counted_as]
         self.known_calls: collections.deque[int] = collections.deque(maxlen=3)  # Replayed only for known faults.
         self._call_numbers, self.recent = _call_numbers[self.function.debug_info.func_src_info], source.recent
@@ -186,34 +188,42 @@ class Program:
             checked = _with_refs(checked, self._source)
         names = info.result_paths and (*["input"] * lead, *info.result_paths, *["check"] * len(extras))
         params = dict(self.function.jit_params)
-        params["out_shardings"] = (jax_internals.UNSPECIFIED,) * lead + params["out_shardings"]
+        params["out_shardings"] = (jaxpr_internals.UNSPECIFIED,) * lead + params["out_shardings"]
         params["out_layouts"] = (None,) * lead + params["out_layouts"]
         return padded_jit_params(params, checked.replace(debug_info=info._replace(result_paths=names or None)))
 
     def _screen(self, also_saved: Sequence[int] | None) -> Screen:
         analysis, source, lessons = self.function.analysis, self._source, self.lessons
-        options: dict[str, Any] = {"precision": lessons.precision, "counted": self.counted}
+        options: dict[str, Any] = {"precision": lessons.precision, "counted": self.counted, "mesh": self._mesh()}
         if self.can_overflow:
             tests = self.function.overflows.tests
             options["overflow_tests"] = lambda placement: tests(placement.results, lessons.infinite_inputs)
         if plan := also_saved is not None and overwrites.plan_saving(analysis.graph, self.overwritten, also_saved):
             declared = zip(self.function.jit_params["in_shardings"], source.types)
-            shardings = [kind.sharding if own is jax_internals.UNSPECIFIED else own for own, kind in declared]
+            shardings = [kind.sharding if own is jaxpr_internals.UNSPECIFIED else own for own, kind in declared]
             shardings += [ref.sharding for ref in self.captured_refs]
             screen: Screen = SavingScreen(analysis, plan, dict(enumerate(shardings)), **options)
         else:
             screen = Screen(analysis, **options)
         return screen
 
+    def _mesh(self) -> AbstractMesh | None:
+        """One that spans the devices of a call, if there are several."""
+        params = self.function.jit_params
+        shardings = [*(kind.sharding for kind in self._source.types), *params["in_shardings"], *params["out_shardings"]]
+        meshes = [sharding.mesh for sharding in shardings if isinstance(sharding, NamedSharding)]
+        mesh = next((mesh for mesh in (*meshes, params["ctx_mesh"]) if not mesh.empty and mesh.size > 1), None)
+        return saving.automatic(mesh) if mesh else None
+
     def _suits_host_tests(self) -> bool:
         params = self.function.jit_params
-        is_placed = any(s is not jax_internals.UNSPECIFIED for s in (*params["in_shardings"], *params["out_shardings"]))
+        is_placed = any(
+            s is not jaxpr_internals.UNSPECIFIED for s in (*params["in_shardings"], *params["out_shardings"])
+        )
         is_spread = any(kind.sharding and kind.sharding.num_devices > 1 for kind in self._source.types)
         # Outside a scope, a function that is not known to donate could take an output before it is tested.
         is_watched = self.function.analysis.ambient.active and not self.refs
-        return (
-            is_watched and jax.default_backend() == "cpu" and params["ctx_mesh"].empty and not (is_placed or is_spread)
-        )
+        return is_watched and not self.is_off_the_host and params["ctx_mesh"].empty and not (is_placed or is_spread)
 
     def _status(self, screen: Screen) -> list[Atom]:
         if screen.flag is None and not (self.has_ticket or self.counted):
@@ -246,7 +256,7 @@ class Program:
 
     def renew(self, lessons: Lessons) -> "Program":
         """Makes the program that takes this one's place. It knows of every donation so far."""
-        with jax_internals.top_level(), jax.enable_x64(self.function.x64):
+        with jaxpr_internals.top_level(), jax.enable_x64(self.function.x64):
             self.successor = Program(self._source, lessons)
         return self.successor
 
@@ -304,10 +314,10 @@ def _with_refs(pure: Jaxpr, source: _Source) -> Jaxpr:
     def run(*given: Any) -> list[Any]:
         args = [*given, *source.captured_refs]
         values = [arg[...] if i in positions else arg for i, arg in enumerate(args)]
-        results = jax_internals.call_p.bind(*values, call_jaxpr=pure)
+        results = jaxpr_internals.call_p.bind(*values, call_jaxpr=pure)
         for position, value in zip(positions, results[-len(positions) :]):
             args[position][...] = value
         return results[: -len(positions)]
 
-    with jax_internals.top_level():
+    with jaxpr_internals.top_level():
         return jax.make_jaxpr(run)(*source.in_avals)

@@ -1,15 +1,10 @@
 """Keeps a scope to the asyncio task that opened it, and to the tasks that it starts, while other tasks take turns."""
 
-import asyncio
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from jaxact._src.errors.runtime.state import local, task_position
-
-
-def install() -> None:
-    asyncio.Handle._run = _in_its_own_scopes(asyncio.Handle._run)  # type: ignore[method-assign, assignment]
 
 
 def _in_its_own_scopes(stock: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -30,3 +25,6 @@ def _in_its_own_scopes(stock: Callable[[Any], None]) -> Callable[[Any], None]:
             state.step_out()
 
     return run
+
+
+PATCHES = {"run a turn of an event loop": _in_its_own_scopes}

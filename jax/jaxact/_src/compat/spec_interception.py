@@ -15,20 +15,19 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
-from jax.extend import source_info_util
-from jax.sharding import AbstractMesh, Mesh, PartitionSpec, get_abstract_mesh
+from jax.sharding import AbstractMesh, Mesh, PartitionSpec, get_abstract_mesh, use_abstract_mesh
 
-from jaxact._src.compat import jax_internals
-from jaxact._src.compat.diversion import divert
-from jaxact._src.sharding.meshes import on_mesh
-from jaxact._src.sharding.source import Source, source_of
+from jaxact._src.compat import patches
+from jaxact._src.compat.versions import private_names
+
+with private_names("sharding"):
+    from jax.extend import source_info_util
 
 type Stock = Callable[..., Any]
 
 _LOCK = threading.RLock()
 # JAX's tracing caches are keyed on this, so that a function traced earlier is traced again for each listener.
 _TRACE_KEY = jax.make_user_context(None)
-_SHARDING_VALIDATORS = ("_check_unique_resources", "_check_mesh_resource_axis", "_check_mesh_unreduced")
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,7 @@ class ShardMapCall:
     mesh: AbstractMesh
     mapped_axes: frozenset[Any]
     body: Callable[..., Any]
-    # The line that its equation will have: `None` if the mapped function is itself the one being checked.
-    site: Source | None
+    source_info: Any  # That its equation will have.
 
     @property
     def needs_sharded_inputs(self) -> bool:
@@ -66,10 +64,17 @@ class Listener(Protocol):
 def intercepting(listener: Listener) -> Iterator[None]:
     with _LOCK, contextlib.ExitStack() as undo:
         undo.enter_context(_TRACE_KEY(object()))
-        undo.callback(divert(jax.lax.with_sharding_constraint, _on_this_thread(listener.constraint)))
-        _hook(undo, jax_internals.pjit, "_create_sharding_for_array", _on_abstract_mesh)
-        _Validators(listener, undo)
-        _ShardMaps(listener, undo)
+        validators, maps = _Validators(listener, undo), _ShardMaps(listener, undo)
+        hooks: dict[str, Stock] = {"make a sharding for jit": _on_abstract_mesh, **validators.hooks, **maps.hooks}
+        wrappers = {place: _in_place_of_stock(_on_this_thread(hook)) for place, hook in hooks.items()}
+        undo.callback(patches.apply({"constrain a sharding": _on_this_thread(listener.constraint), **wrappers}))
+        yield
+
+
+@contextlib.contextmanager
+def on_mesh(mesh: AbstractMesh) -> Iterator[None]:
+    """Traces on `mesh`, whatever the ambient one. JAX changes the number of devices only by way of an empty mesh."""
+    with use_abstract_mesh(AbstractMesh((), ())), use_abstract_mesh(mesh):
         yield
 
 
@@ -82,10 +87,8 @@ def _on_this_thread(hook: Stock) -> Stock:
     return dispatch
 
 
-def _hook(undo: contextlib.ExitStack, module: types.ModuleType, name: str, hook: Stock) -> None:
-    stock = getattr(module, name)
-    undo.callback(setattr, module, name, stock)
-    setattr(module, name, functools.partial(_on_this_thread(hook), stock))
+def _in_place_of_stock(hook: Stock) -> patches.Wrapper:
+    return lambda stock: functools.partial(hook, stock)
 
 
 def _calling_frame(*skipped_modules: str) -> types.FrameType:
@@ -107,8 +110,7 @@ class _Validators:
         self._listener = listener
         self._let_one_pass = False
         undo.callback(self._forget)
-        for name in _SHARDING_VALIDATORS:
-            _hook(undo, jax_internals.named_sharding, name, self._validate)
+        self.hooks = {f"refuse {axis} axis": self._validate for axis in ("a repeated", "an unknown", "an unreduced")}
 
     def _validate(self, stock: Stock, *args: Any) -> None:
         try:
@@ -136,11 +138,12 @@ class _ShardMaps:
         self._open_calls: list[ShardMapCall] = []
         self._awaiting_inputs = False
         self._test_inputs = self._test_outputs = True
-        module = jax_internals.shard_map
-        _hook(undo, module, "_shmap_checks", self._pick_mesh)
-        _hook(undo, module, "broadcast_prefix", self._spread_specs)
-        _hook(undo, module, "_check_specs_vs_args", self._test_or_repair_inputs)
-        _hook(undo, module, "_check_mats", lambda stock, *args: self._test_outputs and stock(*args))
+        self.hooks: dict[str, Stock] = {
+            "pick shard_map's mesh": self._pick_mesh,
+            "spread shard_map's specs": self._spread_specs,
+            "test shard_map's inputs": self._test_or_repair_inputs,
+            "test shard_map's outputs": lambda stock, *args: self._test_outputs and stock(*args),
+        }
 
     def _pick_mesh(self, stock: Stock, own: Any, axes: Any, in_specs: Any, out_specs: Any, *rest: Any) -> Any:
         caller = _calling_frame()
@@ -152,9 +155,7 @@ class _ShardMaps:
         with on_mesh(self._listener.shard_map_mesh(own)):
             mesh, axes = stock(None, axes, blank(in_specs), blank(out_specs), *rest)
         self._open_calls.append(
-            ShardMapCall(
-                mesh, axes - set(mesh.manual_axes), caller.f_locals["f"], source_of(source_info_util.current())
-            )
+            ShardMapCall(mesh, axes - set(mesh.manual_axes), caller.f_locals["f"], source_info_util.current())
         )
         self._awaiting_inputs = True
         return mesh, axes
@@ -185,7 +186,7 @@ def _resharded(value: Any, spec: Any) -> Any:
 
 
 def _restore_closure(finished_call: types.FrameType, **variables: Any) -> None:
-    """In jax 0.11.2 a mapped function keeps the mesh of its first call, which must not be the planned one."""
+    """In jax 0.11 a mapped function keeps the mesh of its first call, which must not be the planned one."""
     for function in gc.get_referents(finished_call):
         if isinstance(function, types.FunctionType) and function.__code__ is finished_call.f_code:
             cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
