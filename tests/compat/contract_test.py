@@ -9,7 +9,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import jaxact
-from jaxact import dtypes
+from jaxact import dtypes, errors
 from jaxact._src.compat import patches, quirks
 from jaxact._src.compat.versions import TESTED_JAX_VERSIONS
 
@@ -44,9 +44,18 @@ class ContractTest(parameterized.TestCase):
     def test_a_sharded_call_that_donates(self):
         sharding = jax.NamedSharding(jax.make_mesh((2,), ("i",)), jax.P("i"))
         step = jaxact.checked(jax.jit(lambda x: jnp.sqrt(x), donate_argnums=0))
-        step(jax.device_put(abs(LARGE[:, :64]), sharding))
+        step(jax.device_put(abs(LARGE[:, :256]), sharding))
         with self.assertRaisesRegex(jaxact.NaNError, r"element \[1023, 0\]"):
-            step(jax.device_put(np.where(np.arange(1024)[:, None] == 1023, -1, LARGE[:, :64]), sharding))
+            step(jax.device_put(np.where(np.arange(1024)[:, None] == 1023, -1, LARGE[:, :256]), sharding))
+
+    def test_a_ref_and_an_export(self):
+        def update(ref):
+            ref[...] = jnp.log(ref[...])
+
+        self.assertRaises(jaxact.NaNError, jaxact.checked(jax.jit(update)), jax.new_ref(-jnp.ones(2)))
+        exported = jax.export.export(jax.jit(errors.wrap_for_export(jnp.log)))(-1.0)
+        errors.unwrap_from_import(exported.call)(-1.0)
+        self.assertRaises(jaxact.NaNError, jaxact.raise_if_error)
 
     def test_the_line_in_a_custom_vjp(self):
         def backward(x, gradient):

@@ -120,6 +120,9 @@ class Reports(parameterized.TestCase):
         self.assertNotEmpty(error.origin.operands)
 
     def assertSavesMemory(self, step, state, share):
+        if jax.__version_info__ < (0, 11, 1):
+            share += 1.05  # This XLA copies a state that is both saved and updated in place.
+
         def temporary():
             compiled = jax.jit(step, donate_argnums=0).lower(state, 1.0).compile()
             sizes = compiled.memory_analysis()

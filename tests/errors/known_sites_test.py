@@ -202,7 +202,8 @@ class WarnTest(parameterized.TestCase):
             jitted, losses = jax.jit(step, donate_argnums=donate), []
             for i in range(60):
                 state, loss = jitted(state, BAD if i in (5, 40) else GOOD, size if i == 50 else 0)
-                losses.append(loss)
+                # With few cores, XLA's collectives can deadlock if many calls are under way, checked or not.
+                losses.append(jax.block_until_ready(loss) if devices > 1 else loss)
             return jax.tree.map(np.array, (state, losses))
 
         expected = train()

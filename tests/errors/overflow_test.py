@@ -135,7 +135,7 @@ class OverflowTest(parameterized.TestCase):
         sites.forget()
         function = jaxact.checked(jax.jit(lambda x: infinite_loss(x)))
         with warnings.catch_warnings(record=True, action="always") as seen:
-            for _ in range(2):
+            for _ in range(3):
                 self.assertEqual(function(FLOATS), np.inf)
             with mock.patch.object(replays, "taint", side_effect=AssertionError):
                 function(FLOATS)

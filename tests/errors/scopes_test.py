@@ -76,7 +76,7 @@ class ScopeTest(parameterized.TestCase):
             function(-1.0, 1.0)
             self.assertRaisesRegex(jaxact.NaNError, "log", raise_if_error)
 
-    @parameterized.parameters({"all": "warn"}, {"nan": True}, {"oob": ["raise"]}, {"divide": ""}, {"strict": "yes"})
+    @parameterized.parameters({"all": "stop"}, {"nan": True}, {"oob": ["raise"]}, {"divide": ""}, {"strict": "yes"})
     def test_bad_values(self, **options):
         self.assertRaisesRegex(ValueError, next(iter(options)), error_checking_behavior, **options)
 

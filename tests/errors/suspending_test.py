@@ -160,10 +160,10 @@ class TaskTest(parameterized.TestCase):
         self.assertEqual(outcomes(work(True, 3), work(False, 1)), [jaxact.JaxValueError, None])
 
     def test_under_enable(self):
-        slow = jax.jit(lambda x: jnp.log(jnp.full((600, 600), x) @ jnp.ones((600, 600))).sum())
+        slow = jax.jit(lambda x, ones: jnp.log(x * ones @ ones).sum())
 
         async def work(x, count):
-            result = slow(x)
+            result = slow(x, np.ones((600, 600), "f"))
             await turns(count)
             return bool(result > 0)
 

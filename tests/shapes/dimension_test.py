@@ -131,6 +131,7 @@ class DimensionTest(parameterized.TestCase):
         program = f"import sys, pickle; sys.path = {sys.path}; x, y = map(pickle.loads, {pickles}); print(x, x > y)"
         self.assertEqual(subprocess.check_output([sys.executable, "-c", program], text=True), "floordiv(a, 2) True\n")
 
+    @absltest.skipUnless(hasattr(jax.export, "symbolic_dim_bounds"), "This version of JAX does not have it.")
     def test_jax_reads_the_bounds(self):
         (size,) = symbolic_shape("a//2 + 1", constraints=["a <= 64"])
         self.assertEqual(jax.export.symbolic_dim_bounds(size), (1, 33))

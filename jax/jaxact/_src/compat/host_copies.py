@@ -105,7 +105,7 @@ class _MetadataRequest(ctypes.Structure):
 # The bytes of an element by the number of its type, for those with more than one.
 _WIDTHS = {3: 2, 4: 4, 5: 8, 7: 2, 8: 4, 9: 8, 10: 2, 11: 4, 12: 8, 15: 8, 16: 2, 18: 16}
 _METADATA_REQUEST = 1
-_INTERFACE_VERSION = 0, 4  # That of jaxlib 0.11.2.
+_INTERFACE_VERSION = 0, 3  # That of the oldest jaxlib. Later ones take it too.
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(_CallFrame))

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,6 +45,13 @@ def scan_params(constants: int, carry: int, xs: int, ys: int) -> dict[str, Any]:
         "ft_in": flat_tree.pack((nones(constants), nones(carry), nones(xs))),
         "ft_out": flat_tree.pack((nones(carry), nones(ys))),
     }
+
+
+def call(jaxpr: Any, *args: Any) -> Sequence[Any]:
+    """Adds a jaxpr to the current trace as it is, without tracing its equations again."""
+    if jax.__version_info__ < (0, 11, 1):
+        return sys.modules["jax._src.lax.eval_jaxpr"].eval_jaxpr_p.bind(*args, jaxpr=jaxpr)
+    return call_p.bind(*args, call_jaxpr=jaxpr)
 
 
 def unnamed(name: str) -> Any:

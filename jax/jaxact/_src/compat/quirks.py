@@ -1,5 +1,7 @@
 """What differs between the versions of JAX and of XLA."""
 
+from typing import Any
+
 import jax
 import jaxlib.version
 
@@ -13,3 +15,16 @@ COMPILES_6_BIT_FLOATS = _JAXLIB >= (0, 12)
 
 # The fields of a `PartitionSpec` that only an explicit mesh takes.
 NEED_AN_EXPLICIT_MESH = ("reduced",) if _JAX >= (0, 12) else ("reduced", "unreduced")
+
+
+def _with_the_fields_of_named_tuples(node: Any) -> Any:
+    """This jaxlib gives every field the name of the first."""
+    keyed, data = jax.tree_util.flatten_one_level_with_keys(node)
+    if isinstance(node, tuple) and data is type(node) and hasattr(node, "_fields"):
+        keyed = [(jax.tree_util.GetAttrKey(name), child) for name, (_, child) in zip(node._fields, keyed)]
+    return keyed, data
+
+
+flatten_one_level_with_keys: Any = (
+    jax.tree_util.flatten_one_level_with_keys if _JAXLIB >= (0, 11, 1) else _with_the_fields_of_named_tuples
+)

@@ -64,7 +64,7 @@ def wrap_for_export(function: Callable[..., Any]) -> Callable[..., Any]:
         analysis = Analysis(jaxpr, ambient, final=True)
         taint = Taint(analysis, Extent(), Effects.HAPPEN)
         checked = taint.finish([*analysis.graph.main.outputs, taint.worst])
-        *outputs, code = jaxpr_internals.call_p.bind(*closed.consts, call_jaxpr=checked)
+        *outputs, code = jaxpr_internals.call(checked, *closed.consts)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs), {_write_catalog(analysis, name): code}
 
     return functools.update_wrapper(wrapped, function, updated=())

@@ -11,7 +11,7 @@ from jax import lax
 import jaxact
 from jaxact._src.compat import self_checks
 
-_SIZE = 1 << 16  # Large enough for the kernels of large arrays, and for a donation to be saved.
+_SIZE = 1 << 17  # Large enough for the kernels of large arrays, and for a donation to be saved.
 _GOOD, _BAD = np.ones(_SIZE, np.float32), np.where(np.arange(_SIZE) == 7, -1, 1).astype(np.float32)
 
 
@@ -43,6 +43,12 @@ def _in_control_flow(x: Any) -> Any:
     return lax.scan(lambda total, _: (lax.while_loop(lambda c: c[0] < 2, body, (0, total))[1], None), x[0], length=2)
 
 
+def _in_a_ref(x: Any) -> Any:
+    ref = jax.new_ref(x)
+    ref[...] = jnp.log(ref[...])
+    return ref[...]
+
+
 def _leaves_alone(x: Any) -> Any:
     return jnp.where(x > 0, jnp.log(x), 0), x.at[_index(x)].get(mode="clip"), jnp.nanmean(jnp.sqrt(x))
 
@@ -55,6 +61,7 @@ if __name__ == "__main__":
             "a NaN in a maximum was missed": _finds("nan", lambda x: jnp.maximum(jnp.log(x), x).max()),
             "a NaN in a gradient was missed": _finds("nan", jax.grad(lambda x: jnp.linalg.norm(x[7:8] + 1))),
             "a NaN in a donating call was missed": _finds("nan", lambda x: jnp.sqrt(x), donate_argnums=0),
+            "a NaN in a Ref was missed": _finds("nan", _in_a_ref),
             "a zero divisor was missed": _finds("divide", lambda x: 1 // (x > 0).astype(int)),
             "a bad read was missed": _finds("oob", lambda x: x[_index(x)[None]]),
             "a bad update was missed": _finds("oob", lambda x: x.at[_index(x)].add(1)),

@@ -5,7 +5,6 @@ and a `grad` inside the code has already applied the stock formulas.
 """
 
 import contextlib
-import copy
 import functools
 import inspect
 import threading
@@ -86,7 +85,7 @@ def _activation(name: str, stock: Callable[..., jax.Array], x: Any, *args: Any, 
 def _custom_derivative(stock: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Passes accuracy on to a function's own rules, which an outer `grad` runs after the accurate call has returned."""
     if _active.value:
-        function = copy.copy(function)
+        function = numerics_internals.copy_of_custom_function(function)
         for name in ("jvp", "fwd", "bwd"):
             if (rule := vars(function).get(name)) is not None:
                 setattr(function, name, accurate(rule))

@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 from jax.experimental.layout import Format
-from jax.tree_util import flatten_one_level_with_keys
 
+from jaxact._src.compat.quirks import flatten_one_level_with_keys
 from jaxact._src.sharding.annotations import Annotation, Boxes, Logical, Role, carried_sharding, is_array, role_of
 from jaxact._src.sharding.problems import Kind, Problem, nearest
 from jaxact._src.sharding.split import format_spec

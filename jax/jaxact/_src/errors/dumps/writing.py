@@ -167,7 +167,7 @@ def _exported(manifest: Manifest, record: Record, jaxpr: Jaxpr, more: Sequence[A
 
     def program(*stored: Any) -> list[Any]:
         args = [portable.decode(array, type_of(var).dtype) for array, var in zip(stored, inputs)]
-        return [*map(portable.encode, jaxpr_internals.call_p.bind(*args, *more, call_jaxpr=jaxpr))]
+        return [*map(portable.encode, jaxpr_internals.call(jaxpr, *args, *more))]
 
     def export(*platforms: str) -> bytes:
         # A dump is mostly replayed where it was made, so kernels that JAX does not promise to keep will do.

@@ -57,9 +57,10 @@ def _at_an_earlier_pole(origin: Origin) -> Cause | None:
 
 def _in_its_own_function(origin: Origin) -> Cause | None:
     sign, function = _sign(origin), origin.called or ""
-    if not origin.backward and (row := _row(VALUES, function, sign, origin)):
-        return Cause(function, row.why, row.fix, owns_infinity=_is_within(origin))
     is_in_a_rule = origin.backward or (origin.differentiated and origin.is_piece)
+    is_a_slope = origin.backward or (is_in_a_rule and origin.operation == "digamma")  # It is that of lgamma.
+    if not is_a_slope and (row := _row(VALUES, function, sign, origin)):
+        return Cause(function, row.why, row.fix, owns_infinity=_is_within(origin))
     if is_in_a_rule and (row := _row(GRADIENTS, function, sign, origin)):
         return Cause(function, row.why, row.fix, in_gradient=True, owns_infinity=_is_within(origin))
     return None

@@ -314,7 +314,7 @@ def _with_refs(pure: Jaxpr, source: _Source) -> Jaxpr:
     def run(*given: Any) -> list[Any]:
         args = [*given, *source.captured_refs]
         values = [arg[...] if i in positions else arg for i, arg in enumerate(args)]
-        results = jaxpr_internals.call_p.bind(*values, call_jaxpr=pure)
+        results = jaxpr_internals.call(pure, *values)
         for position, value in zip(positions, results[-len(positions) :]):
             args[position][...] = value
         return results[: -len(positions)]

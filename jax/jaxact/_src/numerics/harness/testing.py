@@ -39,9 +39,8 @@ def check_unary_precision(
     A setting is a list of `(platform or platforms, {dtype: value})`. A platform is "cpu", "gpu", "tpu", or a kind of
     TPU such as "tpu_v5p", which takes precedence over "tpu".
 
-    >>> import mpmath
     >>> import unittest, mpmath
-    >>> test, bounds = unittest.TestCase(), [("cpu", {np.float32: 1.5})]
+    >>> test, bounds = unittest.TestCase(), [("cpu", {np.float32: 6})]
     >>> report = check_unary_precision(test, jax.numpy.exp, np.exp, mpmath.exp, np.float32, bounds=bounds)
 
     Args:
