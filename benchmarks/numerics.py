@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks.support import rounding
 from benchmarks.support.timing import print_table, time_side_by_side
 from benchmarks.support.transformer import training_step
 from jaxact import numerics
@@ -86,9 +87,12 @@ def transformer_table() -> None:
     print_table(["transformer training step", "stock ms", "accurate"], rows)
 
 
+OTHER_TABLES = {"transformer": transformer_table, "rounding": rounding.tables}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", choices=[*TABLES, "transformer"], help="default: all")
+    parser.add_argument("tables", nargs="*", choices=[*TABLES, *OTHER_TABLES], help="default: all")
     parser.add_argument("--powers", nargs="+", type=int, default=[10, 14, 17, 20, 24], help="log2 of the sizes")
     parser.add_argument(
         "--synchronous",
@@ -98,9 +102,9 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     jax.config.update("jax_cpu_enable_async_dispatch", not arguments.synchronous)
-    for title in arguments.tables or [*TABLES, "transformer"]:
+    for title in arguments.tables or [*TABLES, *OTHER_TABLES]:
         with jax.enable_x64("f64" in title):
-            transformer_table() if title == "transformer" else functions_table(title, arguments.powers)
+            OTHER_TABLES[title]() if title in OTHER_TABLES else functions_table(title, arguments.powers)
 
 
 if __name__ == "__main__":

@@ -35,10 +35,16 @@ py_library(
 )
 
 py_library(
+    name = "rounding",
+    srcs = glob(["jaxact/_src/rounding/*.py"]),
+    deps = ["//jax/jaxact/_src/errors"],
+)
+
+py_library(
     name = "process",
     srcs = glob(["jaxact/_src/process/**/*.py"]),
     data = ["jaxact.pth"],
-    deps = ["//jax/jaxact/_src/errors"],
+    deps = [":rounding"],
 )
 
 [py_library(
@@ -54,7 +60,7 @@ py_library(
         "//jaxlib",
     ],
     "errors": [":process"],
-    "numerics": [":compat"],
+    "numerics": [":rounding"],
     "shapes": [":compat"],
     "sharding": [
         ":dtypes",

@@ -19,8 +19,11 @@ from jaxact._src.numerics.harness.benchmarking import main, register_benchmark
 from jaxact._src.numerics.harness.measure import measure_ulp
 from jaxact._src.numerics.harness.report import UlpReport
 from jaxact._src.numerics.harness.testing import check_unary_precision
+from jaxact._src.rounding.entry import rounding_error
+from jaxact._src.rounding.report import RoundingReport
 
 __all__ = [
+    "RoundingReport",
     "UlpReport",
     "accurate",
     "check_unary_precision",
@@ -36,6 +39,7 @@ __all__ = [
     "main",
     "measure_ulp",
     "register_benchmark",
+    "rounding_error",
     "silu",
     "softplus",
     "tanh",

@@ -112,6 +112,26 @@ class FaultTest(Case):
         self.write("script.py", JAX + "print(jax.grad(jax.nn.sigmoid)(20.0) > 0)")
         self.assertEqual(self.jaxact("--accurate", "script.py"), (0, "True\n", ""))
 
+    def test_precision(self):
+        source = """
+            @jax.jit(donate_argnums=0)
+            def step(state):
+                jax.debug.callback(lambda: calls.append(1))
+                clock = state["clock"] + 0.25
+                return {"weights": state["weights"] * 1.001, "clock": clock}, clock - state["clock"]
+            calls, state = [], {"weights": jnp.full(9, 1e9), "clock": jnp.float32(2**22 - 20)}
+            for _ in range(120):
+                state, _ = step(state)
+                jax.jit(jnp.tanh)(state["weights"])
+            jax.effects_barrier()
+            print(state, len(calls))
+        """
+        self.write("script.py", JAX + textwrap.dedent(source))
+        status, stdout, stderr = self.jaxact("--precision", "script.py")
+        self.assertEqual((status, stdout), self.python("script.py")[:2])
+        self.assertStartsWith(stderr, "jaxact: 1 function lost over half of the digits, in 3 calls")
+        self.assertRegex(stderr, r"call 100 of step, for result\[1\]: .*\nshare.*\n100% +script.py:6 ")
+
     def test_pytest(self):
         tests = """
             import pytest

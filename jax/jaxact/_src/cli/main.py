@@ -66,6 +66,9 @@ def _prepare(words: list[str]) -> tuple[list[str], bool]:
     parser.add_argument("--log", metavar="FILE", help="add a line of JSON to FILE for each new finding")
     parser.add_argument("--dump", metavar="DIR", help="save the failing call in DIR, for `jaxact replay`")
     parser.add_argument("--accurate", action="store_true", help="use jaxact.numerics' functions and gradients")
+    parser.add_argument(
+        "--precision", action="store_true", help="at exit, show the lines that lose most digits to rounding"
+    )
     parser.add_argument("--json", metavar="FILE", help="also write the report to FILE as JSON")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

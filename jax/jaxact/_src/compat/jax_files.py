@@ -56,6 +56,10 @@ def is_jax_file(filename: str | None) -> bool:
     return filename is not None and filename.startswith(_JAX)
 
 
+def is_random_file(filename: str) -> bool:
+    return filename.startswith(os.path.join(_JAX, "_src", "random", ""))
+
+
 def defines_an_operation(filename: str | None) -> bool:
     """What JAX itself jits is one eager operation, except for the function that `pmap` wraps around the user's."""
     return is_jax_file(filename) and not str(filename).endswith("pmap.py")

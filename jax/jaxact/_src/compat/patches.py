@@ -112,6 +112,9 @@ PLACES: dict[str, Attribute | Rule | Body] = {
     **{f"compute {name}": Body("jax.nn", name) for name in ACTIVATIONS},
     "call a custom_jvp": Body("jax:custom_jvp", "__call__"),
     "call a custom_vjp": Body("jax:custom_vjp", "__call__"),
+    # The rounding error
+    "convert a value": Body("jax._src.lax.lax", "_convert_element_type"),
+    "fold a conversion": Rule("jax._src.interpreters.partial_eval:const_fold_rules", "jax.lax:convert_element_type_p"),
     # The sharding checks
     "canonicalize a spec": Attribute("jax._src.partition_spec", "_canonicalize_partitions", takes=1),
     "constrain a sharding": Body("jax.lax", "with_sharding_constraint"),

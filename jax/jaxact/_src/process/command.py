@@ -12,7 +12,7 @@ from jaxact._src.errors.diagnose.findings import Finding
 from jaxact._src.errors.report.allow_rules import AllowRule
 from jaxact._src.errors.report.exceptions import JaxValueError, full_report
 from jaxact._src.errors.report.exit_status import fail_at_exit
-from jaxact._src.errors.runtime import shutdown, sites
+from jaxact._src.errors.runtime import sampling, shutdown, sites
 from jaxact._src.errors.runtime.sites import Site
 from jaxact._src.errors.runtime.state import Ledger
 from jaxact._src.process import peers
@@ -38,6 +38,11 @@ class CommandSupervisor(Supervisor):
         multiprocessing.util.register_after_fork(self, CommandSupervisor._finish_without_exit_handlers)
         if multiprocessing.parent_process():
             self._finish_without_exit_handlers()
+        if options.precision:
+            from jaxact._src.process.precision import PrecisionSampler
+
+            sampling.sampler = sampler = PrecisionSampler()
+            self._contexts.callback(lambda: say("\n".join(sampler.summary())))
         if options.accurate:
             from jaxact._src.numerics.accurate import accurate_everywhere
 

@@ -27,6 +27,7 @@ class Options:
     dump: str | None = None
     json: str | None = None
     accurate: bool = False
+    precision: bool = False
 
     @classmethod
     def of_the_project(cls, *starts: str | os.PathLike[str]) -> Self:

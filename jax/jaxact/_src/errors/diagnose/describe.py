@@ -69,6 +69,13 @@ def location_of(op: Op | None, stack: Sequence[Frame]) -> Location | None:
     return _location(own[0]) if own else None
 
 
+def lines_of(op: Op) -> tuple[Location | None, Location | None]:
+    """The user's line, and that inside a library other than JAX."""
+    own, library = provenance.locate(provenance.stack_of(op))
+    is_shown = library is not None and not jax_files.is_jax_file(library.file)
+    return _location(own[0]) if own else None, _location(library) if library and is_shown else None
+
+
 def argument_name(debug_info: Any, position: int) -> str:
     names = debug_info.arg_names
     return f"argument {names[position]}" if names and position < len(names) else "an array that the function uses"

@@ -20,7 +20,7 @@ from jaxact._src.compat.jax_internals import post_hook, read_bits, tracing_regis
 from jaxact._src.errors.analysis import settings
 from jaxact._src.errors.hooks import ahead_of_time, host, index_modes, vmap_guards, wide_data
 from jaxact._src.errors.passes import host_tests
-from jaxact._src.errors.runtime import donors, pending, shutdown, tasks
+from jaxact._src.errors.runtime import donors, pending, sampling, shutdown, tasks
 from jaxact._src.errors.runtime.call import PythonCall
 from jaxact._src.errors.runtime.eager_taint import infinities, marks
 from jaxact._src.errors.runtime.program import Program, forget_programs, program_for
@@ -100,11 +100,15 @@ def _checking(stock: Callable[..., Any]) -> Callable[..., Any]:
             pending.before_losing(None)
         if program is None:
             return stock(*args, **params)
+        if sampling.sampler and (number := program.wanted_next()):
+            sampling.sampler.take(program.function.name, number, params["jaxpr"], args)
         results, executable, *rest = stock(*args, **program.params)
         outputs, extras = program.split(results)
         pending.submit(program, args, outputs, extras, python)
         has_static = python is not None and len(python[2]) != len(args)
         has_wide_data = python is not None and any(map(wide_data.is_wide, python[2]))
+        if program.wanted_next():
+            return outputs, None, *rest  # So the next call comes this way too.
         return outputs, _Executable(executable, program, has_static, has_wide_data, results), *rest
 
     return run_jaxpr
@@ -137,7 +141,14 @@ class _Route:
         """Gives JAX the function's own outputs. Unless all is clear already, `finish` is called next."""
         state, program = local.state, self.program
         outputs = results[program.outputs]
-        if marks or state.pending or program.passes_nans or program.successor or self.has_wide_data:
+        if (
+            marks
+            or state.pending
+            or program.passes_nans
+            or program.successor
+            or program.is_sampled
+            or self.has_wide_data
+        ):
             is_clear = False
         elif program.has_status:
             is_clear = (state.ledger.waits or results[-1].is_ready()) and not read_bits(results[-1])
@@ -165,7 +176,7 @@ class _Route:
         flat = jax_internals.dynamic_arguments(jitted, args, kwargs) if self.has_static and function else leaves
         python = (function, tree, leaves) if function else None
         pending.submit(self.program, flat, *self.program.split(results), python)
-        if self.program.successor:
+        if self.program.successor or self.program.wanted_next():
             jax_internals.forget_executables(jitted)
 
 

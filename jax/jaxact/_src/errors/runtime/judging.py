@@ -24,7 +24,7 @@ from jaxact._src.errors.report.origin import Effect
 from jaxact._src.errors.report.warning import Handled
 from jaxact._src.errors.runtime import eager_taint, lessons, policy, settling, sites
 from jaxact._src.errors.runtime.call import Call, Fate, Output
-from jaxact._src.errors.runtime.state import Ledger, local
+from jaxact._src.errors.runtime.state import Ledger, local, unchecked
 from jaxact._src.source.frames import frames_of
 
 _MOST_DEFERRED, _MOST_DEFERRED_BYTES = 16, 1 << 27  # In one chain of calls, each of which keeps its arguments.
@@ -158,13 +158,8 @@ def _conclude(call: Call, spoilt: Mapping[int, Spoilt]) -> None:
 
 @contextlib.contextmanager
 def _inquiry(call: Call) -> Iterator[None]:
-    state = local.state
-    outer, state.judging = state.judging, True
-    try:
-        with progress.about(call.subject), jax.transfer_guard("allow"), jax_internals.eval_context():
-            yield
-    finally:
-        state.judging = outer
+    with unchecked(), progress.about(call.subject), jax.transfer_guard("allow"), jax_internals.eval_context():
+        yield
 
 
 def _replay(call: Call) -> None:

@@ -24,7 +24,7 @@ from jaxact._src.errors.passes.base import TICKET, Effects, Pass
 from jaxact._src.errors.passes.host_tests import HostTest, host_tests, output_tests
 from jaxact._src.errors.passes.saving import SavingScreen
 from jaxact._src.errors.passes.screen import Precision, Screen, Trace
-from jaxact._src.errors.runtime import donors
+from jaxact._src.errors.runtime import donors, sampling
 from jaxact._src.rewrite.builder import Atom, type_of
 from jaxact._src.rewrite.flow import Flow
 from jaxact._src.rewrite.rebuild import padded_jit_params
@@ -50,7 +50,7 @@ def program_for(params: Params, types: Sequence[Any], *, direct: bool) -> "Progr
     shardings = (kind.sharding if kind.sharding and kind.sharding.num_devices > 1 else None for kind in types)
     key = ambient, direct, *(value for name, value in params.items() if name != "jaxpr"), *shardings
     if key not in variants:
-        is_wanted = ambient.active or contains(jaxpr, _asks_for_checks)
+        is_wanted = ambient.active or sampling.sampler or contains(jaxpr, _asks_for_checks)
         variants[key] = Program(_Source.of(params, types, ambient, direct)) if is_wanted else None
     program = variants[key]
     return program and program.latest
@@ -78,6 +78,7 @@ class _Source:
     captured_refs: Sequence[Any]
     # The numbers and scalar outputs of the latest calls, some of which may be pending.
     recent: collections.deque[tuple[int, Any]] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=40))
+    calls: list[int] = dataclasses.field(default_factory=lambda: [0])  # How many there were, of this trace alone.
 
     @classmethod
     def of(cls, params: Params, types: Sequence[Any], ambient: Settings, direct: bool) -> "_Source":
@@ -124,6 +125,7 @@ class Program:
         self.refs, self.captured_refs = source.refs, source.captured_refs
         self.passes_nans = self.precise or self.function.analysis.exempt.has_nans  # With no flag raised.
         self.is_off_the_host = jax.default_backend() != "cpu"
+        self.is_sampled = sampling.sampler is not None and self.function.analysis.final
         self.counted = [exemption for exemption in lessons.exemptions if exemption.counted_as]
         self.known_calls: collections.deque[int] = collections.deque(maxlen=3)  # Replayed only for known faults.
         self._call_numbers, self.recent = _call_numbers[self.function.debug_info.func_src_info], source.recent
@@ -238,9 +240,15 @@ class Program:
 
     def count_call(self, outputs: Sequence[Any]) -> int:
         number = next(self._call_numbers)
+        self._source.calls[0] += 1
         if self.scalar_outputs:
             self.recent.append((number, [outputs[position] for position in self.scalar_outputs]))
         return number
+
+    def wanted_next(self) -> int | None:
+        """The number of the next call, if the sampler is to see that."""
+        number = self._source.calls[0] + 1
+        return number if self.is_sampled and sampling.sampler and sampling.sampler.wants(number) else None
 
     def status_in(self, outputs: Sequence[Any], extras: Sequence[Any]) -> Sequence[Any]:
         """The arrays that the flag is read from."""

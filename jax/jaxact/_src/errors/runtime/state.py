@@ -5,11 +5,12 @@ None of it is locked. A lock held while waiting for the device would deadlock wi
 
 import asyncio
 import collections
+import contextlib
 import contextvars
 import dataclasses
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxact._src.errors.analysis import settings
@@ -149,6 +150,17 @@ class ThreadState:
 
 def current_task() -> Any:
     return asyncio.current_task() if asyncio._get_running_loop() else None
+
+
+@contextlib.contextmanager
+def unchecked() -> Iterator[None]:
+    """For the programs that jaxact runs for its own ends."""
+    state = local.state
+    outer, state.judging = state.judging, True
+    try:
+        yield
+    finally:
+        state.judging = outer
 
 
 class _Local(threading.local):

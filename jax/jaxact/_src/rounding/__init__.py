@@ -1,0 +1,1 @@
+"""The rounding error of a whole program, by line."""
