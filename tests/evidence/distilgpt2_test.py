@@ -10,9 +10,11 @@ from tokenizers import Tokenizer
 
 import jaxact
 from benchmarks.support.timing import time_side_by_side
+from jaxact.numerics import rounding_error
 from tests.evidence import gpt2
 
 MODEL = "distilbert/distilgpt2"
+TEXT = "The river rose through the night, and by morning the road to the village was under two feet of water."
 
 
 class Distilgpt2Test(parameterized.TestCase):
@@ -34,6 +36,21 @@ class Distilgpt2Test(parameterized.TestCase):
         seconds = time_side_by_side({"plain": plain, "checked": checked}, rounds=5)
         ratio = seconds["checked"] / seconds["plain"]
         print(f"batch {batch}, cache {cache_length}: {seconds['plain']:.3f} s plain, {ratio:.2f}x checked")
+
+    def test_widening_the_top_lines_removes_their_share(self):
+        weights = {name: array.astype(jnp.bfloat16) for name, array in self.weights.items()}
+        tokens = jnp.array([self.tokenizer.encode(TEXT).ids])
+        narrow, wide = (
+            rounding_error(functools.partial(gpt2.log_probabilities, head_dtype=dtype), weights, tokens)
+            for dtype in (jnp.bfloat16, jnp.float32)
+        )
+        share = sum(share for layer, share in narrow.by_layer if layer.startswith("head"))
+        removed = 1 - (wide.relative_error / narrow.relative_error) ** 2
+        print(
+            f"{narrow}\nin float32, the head's {share:.0%} removes {removed:.0%}, and leaves {wide.relative_error:.2g}"
+        )
+        self.assertEqual(narrow.lines[0].scope[:1], ("head",))
+        self.assertAlmostEqual(removed, share, delta=0.1)
 
     def test_a_cache_that_is_too_short(self):
         with self.assertRaises(jaxact.BoundsError) as raised:

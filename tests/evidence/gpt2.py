@@ -28,14 +28,18 @@ def _attend(weights, name, x, cache, start):
     return _dense(weights, f"{name}.c_proj", mixed.reshape(x.shape)), (keys, values)
 
 
+def _block(weights, layer, x, cache, start):
+    attended, cache = _attend(weights, f"h.{layer}.attn", _norm(weights, f"h.{layer}.ln_1", x), cache, start)
+    x += attended
+    hidden = jax.nn.gelu(_dense(weights, f"h.{layer}.mlp.c_fc", _norm(weights, f"h.{layer}.ln_2", x)))
+    return x + _dense(weights, f"h.{layer}.mlp.c_proj", hidden), cache
+
+
 @jax.jit(donate_argnames="caches")
 def _next_tokens(weights, caches, tokens, start):
     x, updated = weights["wte.weight"][tokens] + weights["wpe.weight"][start + jnp.arange(tokens.shape[1])], []
     for layer, cache in enumerate(caches):
-        attended, cache = _attend(weights, f"h.{layer}.attn", _norm(weights, f"h.{layer}.ln_1", x), cache, start)
-        x += attended
-        hidden = jax.nn.gelu(_dense(weights, f"h.{layer}.mlp.c_fc", _norm(weights, f"h.{layer}.ln_2", x)))
-        x += _dense(weights, f"h.{layer}.mlp.c_proj", hidden)
+        x, cache = _block(weights, layer, x, cache, start)
         updated.append(cache)
     logits = jnp.einsum("bd,vd->bv", _norm(weights, "ln_f", x[:, -1]), weights["wte.weight"])
     return logits.argmax(axis=-1, keepdims=True), updated
@@ -50,3 +54,15 @@ def generate(weights, prompts, count, cache_length):
         tokens, caches = _next_tokens(weights, caches, tokens, start)
         chosen.append(tokens)
     return jnp.concatenate(chosen, axis=1).tolist()
+
+
+def log_probabilities(weights, tokens, head_dtype):
+    """Of each next token. The layers have the weights' type, and the last norm and all after it have `head_dtype`."""
+    x = weights["wte.weight"][tokens] + weights["wpe.weight"][: tokens.shape[1]]
+    empty = jnp.zeros((len(tokens), x.shape[-1] // HEAD_SIZE, tokens.shape[1], HEAD_SIZE), x.dtype)
+    for layer in range(sum(name.endswith("ln_1.weight") for name in weights)):
+        with jax.named_scope(f"h.{layer}"):
+            x, _ = _block(weights, layer, x, (empty, empty), 0)
+    with jax.named_scope("head"):
+        logits = jnp.einsum("btd,vd->btv", _norm(weights, "ln_f", x.astype(head_dtype)), weights["wte.weight"])
+        return jax.nn.log_softmax(logits)

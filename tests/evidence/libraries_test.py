@@ -1,6 +1,6 @@
 """Runs a seeded sample of the tests of eight JAX libraries under `pytest --jaxact`.
 
-A test that passes without jaxact must pass with it, or report a fault that it makes on purpose. Each library runs on
+A test that passes without jaxact must pass with it, or report a fault that it really makes. Each library runs on
 one version of JAX, and is skipped on the others.
 """
 
@@ -34,7 +34,7 @@ flags.register_validator("libraries", lambda names: names and set(names) <= set(
 VERDICTS = ("passed", "warned", "reported", "crashed or changed", "broken anyway", "too slow", "skipped")
 
 # The library, a test's name, and what its report has to show.
-DELIBERATE_FAULTS = [
+REAL_FAULTS = [
     # The test asks for a debiased mean before the first update.
     ("optax", "test_mean_variance_ema_match_standard", "x / (1 - ema_decay**count)"),
     # The test passes in a NaN, to see that it comes out.
@@ -49,6 +49,12 @@ DELIBERATE_FAULTS = [
     ("numpyro", "requires_positive_mean", "jnp.divide(concentration, mean)"),
     # The test passes in a subnormal, and expects the infinite gradient.
     ("numpyro", "test_log1mexp_grad_stable", "1 / 1e-40"),
+    # The test passes in a positive number, and expects the NaN.
+    ("numpyro", "test_log1mexp_bounds_handling", "made a NaN"),
+    # Unintended: a negative number is given to a power transform.
+    ("numpyro", "test_compose_transform_with_intermediates", "jnp.power(x, self.exponent)"),
+    # Unintended: for a constant chain, the index is one past the end.
+    ("blackjax", "test_ess_returns_zero_for_numerically_degenerate_chains", "mask.at[indices].set"),
 ]
 
 
@@ -62,10 +68,10 @@ def verdict(checked, plain):
     return "reported" if checked["outcome"] == "reported" else "crashed or changed"
 
 
-def is_deliberate(library, record):
+def is_a_real_fault(library, record):
     return any(
         name == library.name and re.search(test, record["test"]) and shown in record["text"]
-        for name, test, shown in DELIBERATE_FAULTS
+        for name, test, shown in REAL_FAULTS
     )
 
 
@@ -105,7 +111,7 @@ class LibrariesTest(parameterized.TestCase):
             f"{record['test']}: {verdicts[key]}\n{record['text']}"
             for key, record in checked.items()
             if verdicts[key] == "crashed or changed"
-            or (verdicts[key] == "reported" and not is_deliberate(library, record))
+            or (verdicts[key] == "reported" and not is_a_real_fault(library, record))
         ]
         if wrong:
             self.fail("\n\n".join(wrong))
