@@ -81,9 +81,9 @@ def one_less_the_cosine(x):
     return 1 - near_one  # CANCELS
 
 
-@case(X / 100 + 1.45, cause="inaccurate function", operation="digamma")
-def near_a_root(x):
-    return lax.digamma(x)  # HERE
+@case(X * 50, cause="inaccurate function", operation="igamma")
+def incomplete_gamma(x):
+    return lax.igamma(x, x)  # HERE
 
 
 @case(X, cause="narrowing cast", backward=True)
@@ -99,6 +99,8 @@ def in_a_custom_backward_pass(x):
 class CauseTest(parameterized.TestCase):
     @parameterized.named_parameters(CASES)
     def test_the_first_line(self, function, args, facts):
+        if function is in_a_custom_backward_pass and jax.__version_info__ < (0, 12, 2):
+            self.skipTest("This version of JAX gives a custom rule the line of the call.")
         report = rounding_error(function, *args)
         first = report.lines[0]
         self.assertEqual(

@@ -92,7 +92,8 @@ def _on_the_host(array: Any) -> np.ndarray:
 
 
 def _norm(x: np.ndarray) -> float:
-    return float(np.linalg.norm(np.ravel(x).astype(np.promote_types(x.dtype, np.float64), copy=False)))
+    parts = np.ravel(x).astype(np.promote_types(x.dtype, np.float64), copy=False).view(np.float64)
+    return math.sqrt(np.einsum("i,i", parts, parts))  # The threads of BLAS would compete with XLA's.
 
 
 def _ratio(error: float, size: float) -> float:
