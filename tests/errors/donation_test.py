@@ -121,7 +121,7 @@ class Reports(parameterized.TestCase):
 
     def assertSavesMemory(self, step, state, share):
         if jax.__version_info__ < (0, 11, 1):
-            share += 1.05  # This XLA copies a state that is both saved and updated in place.
+            share += 2.05  # This XLA copies, up to twice, a state that is both saved and updated in place.
 
         def temporary():
             compiled = jax.jit(step, donate_argnums=0).lower(state, 1.0).compile()

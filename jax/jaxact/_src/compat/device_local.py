@@ -6,6 +6,7 @@ So this is a custom call, which XLA's partitioner asks a callback to spell out o
 """
 
 import functools
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,15 @@ with private_names():
 
 _TARGET = "jaxact_largest_on_each_device"
 _SCALAR = "tensor<ui32>"
+# Of a pair, since XLA's CPU backend would store the operand of a plain reduction.
+_REDUCTION = string.Template("""
+%pair$n:2 = stablehlo.reduce($x init: %zero), ($x init: %zero) across dimensions = $axes
+  : ($kind, $kind, $u32, $u32) -> ($u32, $u32)
+  reducer(%p$n: $u32, %q$n: $u32) (%r$n: $u32, %s$n: $u32) {
+    %first$n = stablehlo.maximum %p$n, %s$n : $u32
+    %second$n = stablehlo.maximum %r$n, %q$n : $u32
+    stablehlo.return %first$n, %second$n : $u32, $u32
+  }""")
 
 
 def largest(*arrays: Array, on_one_device: Callable[..., Array]) -> Array:
@@ -85,8 +95,8 @@ def _module(shapes: Sequence[tuple[int, ...]]) -> str:
     scalars = []
     for shape, kind in kinds.items():
         merged = maximum([f"%a{i}" for i, own in enumerate(shapes) if own == shape], kind)
-        over = f"across dimensions = {[*range(len(shape))]} : ({kind}, {_SCALAR}) -> {_SCALAR}"
-        scalars.append(emit(f"reduce({merged} init: %zero) applies stablehlo.maximum {over}"))
+        scalars.append(f"%pair{len(lines)}#0")
+        lines.append(_REDUCTION.substitute(n=len(lines), x=merged, axes=[*range(len(shape))], kind=kind, u32=_SCALAR))
     result, inputs = maximum(scalars, _SCALAR), ", ".join(f"%a{i}: {kinds[shape]}" for i, shape in enumerate(shapes))
     return "\n".join([f"func.func @main({inputs}) -> {_SCALAR} {{", *lines, f"return {result} : {_SCALAR}", "}"])
 

@@ -420,7 +420,7 @@ class Screen(FaultFollowing):
             for part in itertools.batched(alike, _MOST_IN_A_KERNEL):
                 stamped = self.builder.emit(_test_results, *part, if_nan=if_nan, if_infinite=if_infinite)
                 if len(part) == _MOST_IN_A_KERNEL:
-                    stamped = self.builder.emit(code_ops.largest, stamped)
+                    stamped = self._largest(stamped)
                 self._unreduced[-1].setdefault((register, type_of(stamped).shape), []).append(stamped)
         scalars: dict[Hashable, list[Atom]] = {}
         for (register, _), group in self._unreduced[-1].items():
