@@ -131,6 +131,10 @@ class DimensionTest(parameterized.TestCase):
         program = f"import sys, pickle; sys.path = {sys.path}; x, y = map(pickle.loads, {pickles}); print(x, x > y)"
         self.assertEqual(subprocess.check_output([sys.executable, "-c", program], text=True), "floordiv(a, 2) True\n")
 
+    def test_a_product_with_a_float_is_put_down_to_the_users_line(self):
+        with self.assertRaisesRegex(TypeError, r"from line \S*dimension_test.py"):
+            jax.eval_shape(lambda x: x[: int(x.shape[0] * 0.5)], jax.ShapeDtypeStruct(symbolic_shape("a"), "f"))
+
     @absltest.skipUnless(hasattr(jax.export, "symbolic_dim_bounds"), "This version of JAX does not have it.")
     def test_jax_reads_the_bounds(self):
         (size,) = symbolic_shape("a//2 + 1", constraints=["a <= 64"])

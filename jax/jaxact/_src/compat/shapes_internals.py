@@ -1,11 +1,12 @@
 """The private names of JAX that the symbolic dimensions use."""
 
+import inspect
 from typing import Any
 
 from jaxact._src.compat.versions import private_names
 
 with private_names("shapes"):
-    from jax._src import core, dtypes
+    from jax._src import core, dtypes, source_info_util
     from jax._src.export import shape_poly, shape_poly_decision
     from jax._src.numpy import einsum
 
@@ -25,6 +26,7 @@ with private_names("shapes"):
 
 def register_dimension_type(cls: Any) -> None:
     """Enters a subclass of `DimExpr` in the tables that JAX keys by exact type."""
+    source_info_util.register_exclusion(inspect.getfile(cls))  # So that JAX's errors name the user's line.
     core.pytype_aval_mappings[cls] = core.pytype_aval_mappings[DimExpr]
     dtypes.register_weak_scalar_type(cls)
     dtypes.python_scalar_types.add(cls)
