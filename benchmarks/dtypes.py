@@ -5,6 +5,7 @@ Every contender allocates its result. A ratio is the peer's time over jaxact's, 
 
 import argparse
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 import _jaxact
@@ -158,6 +159,26 @@ def blocks(size: int) -> Cases:
         yield f"dequantize {name}", decode
 
 
+def integer_blocks(size: int) -> Cases:
+    x = normal(size).reshape(-1, 1024)
+    for name, block in itertools.product(("int8", "int4"), (1024, 32)):
+
+        def plain(x: jax.Array, name: str = name, block: int = block) -> tuple[jax.Array, jax.Array]:
+            blocks = x.reshape(-1, block)
+            scales = jnp.abs(blocks).max(-1, keepdims=True) / jnp.iinfo(name).max
+            return jnp.round(blocks / scales).astype(name), scales
+
+        ours = functools.partial(quantize, format=name, block=block)
+        yield (
+            f"quantize {name}, blocks of {block}",
+            {
+                "jaxact": functools.partial(ours, x),
+                "XLA": waited(jax.jit(plain), x),
+                "jaxact under jit": waited(jax.jit(ours), x),
+            },
+        )
+
+
 TABLES: dict[str, Callable[[int], Cases]] = {
     "casts": casts,
     "other-casts": functools.partial(casts, pairs=OTHER_CASTS),
@@ -165,6 +186,7 @@ TABLES: dict[str, Callable[[int], Cases]] = {
     "jax-arrays": jax_arrays,
     "packing": packing,
     "blocks": blocks,
+    "integer-blocks": integer_blocks,
 }
 
 

@@ -10,6 +10,7 @@ py_library(
         "jaxact/_src/__init__.py",
         "jaxact/_src/compat/__init__.py",
         "jaxact/_src/compat/versions.py",
+        "jaxact/_src/imports.py",
     ],
     data = ["jaxact/py.typed"],
     imports = ["."],

@@ -27,6 +27,7 @@ class PrimitiveType(enum.IntEnum):
     C64 = 15
     BF16 = 16
     TOKEN = 17
+    BUFFER = 34
     C128 = 18
     F8E5M2 = 19
     F8E4M3FN = 20
@@ -52,6 +53,7 @@ def describe_type(type: PrimitiveType, /) -> dict[str, Any]: ...
 def cast_preserves_values(source: PrimitiveType, target: PrimitiveType, /) -> bool: ...
 def higher_precision_type(a: PrimitiveType, b: PrimitiveType, /) -> PrimitiveType: ...
 
+MIN_INTEGER_SCALE: float
 MIN_TENSOR_SCALE: float
 MAX_TENSOR_SCALE: float
 
@@ -71,5 +73,11 @@ def dequantize(
     out: np.ndarray | None,
     /,
 ) -> np.ndarray: ...
+def quantize_integers(
+    x: np.ndarray, element: PrimitiveType, block_size: int, data: np.ndarray, scales: np.ndarray, /
+) -> None: ...
+def dequantize_integers(
+    data: np.ndarray, scales: np.ndarray, element: PrimitiveType, block_size: int, out: np.ndarray, /
+) -> None: ...
 def instruction_sets() -> list[str]: ...
 def use_instruction_set(name: str, /) -> None: ...

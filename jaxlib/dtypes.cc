@@ -11,6 +11,7 @@
 #include "jaxlib/numpy_array.h"
 #include "xla/cast.h"
 #include "xla/kernels/kernels.h"
+#include "xla/integer_blocks.h"
 #include "xla/packing.h"
 #include "xla/primitive_util.h"
 #include "xla/quantize.h"
@@ -72,10 +73,10 @@ nb::object Unpack(nb::handle data, nb::handle dtype, const std::vector<intptr_t>
 }
 
 // Blocks run along the last axis, which is padded to a whole number of them.
-xla::ArrayView BlockedView(const NumpyArray& values, int format) {
+xla::ArrayView BlockedView(const NumpyArray& values, size_t block) {
   if (values.rank() == 0) throw nb::value_error("A scalar has no axis to divide into blocks.");
   const size_t row = values.shape()[values.rank() - 1];
-  const size_t block = xla::BlockFormatAt(format).block_size;
+  if (block == 0 || block > PTRDIFF_MAX) throw nb::value_error("No block has that size.");
   xla::ArrayView view = values.View();
   view.PadRows(row, (row + block - 1) / block * block);
   return view;
@@ -90,11 +91,11 @@ float ChooseTensorScale(nb::handle x, int format) {
 
 void Quantize(nb::handle x, int format, double tensor_scale, nb::handle data, nb::handle scales) {
   const NumpyArray input = NumpyArray::Input(x, "x");
-  const xla::ArrayView values = BlockedView(input, format);
+  const xla::ArrayView values = BlockedView(input, xla::BlockFormatAt(format).block_size);
   const xla::ArrayView data_view = NumpyArray::Output(data, "data").View();
   const xla::ArrayView scale_view = NumpyArray::Output(scales, "scales").View();
   WithoutGil(values.size(),
-             [&] { xla::Quantize(values, {format, data_view, scale_view, float(tensor_scale)}); });
+             [&] { xla::Quantize(values, xla::Blocks{format, data_view, scale_view, float(tensor_scale)}); });
 }
 
 nb::object Dequantize(nb::handle data, nb::handle scales, int format, double tensor_scale,
@@ -102,12 +103,32 @@ nb::object Dequantize(nb::handle data, nb::handle scales, int format, double ten
   const NumpyArray data_array = NumpyArray::Input(data, "data");
   const NumpyArray scale_array = NumpyArray::Input(scales, "scales");
   NumpyArray result = Result(out, RealType(dtype), shape.size(), shape.data());
-  const xla::ArrayView values = BlockedView(result, format);
+  const xla::ArrayView values = BlockedView(result, xla::BlockFormatAt(format).block_size);
   const xla::ArrayView data_view = data_array.View(), scale_view = scale_array.View();
   WithoutGil(values.size(), [&] {
-    xla::Dequantize({format, data_view, scale_view, float(tensor_scale)}, values);
+    xla::Dequantize(xla::Blocks{format, data_view, scale_view, float(tensor_scale)}, values);
   });
   return std::move(result).object();
+}
+
+void QuantizeIntegers(nb::handle x, xla::PrimitiveType element, size_t block_size, nb::handle data,
+                      nb::handle scales) {
+  const NumpyArray input = NumpyArray::Input(x, "x");
+  const xla::ArrayView values = BlockedView(input, block_size);
+  const xla::ArrayView data_view = NumpyArray::Output(data, "data").View();
+  const xla::ArrayView scale_view = NumpyArray::Output(scales, "scales").View();
+  const xla::IntegerBlocks blocks{element, block_size, data_view, scale_view};
+  WithoutGil(values.size(), [&] { xla::Quantize(values, blocks); });
+}
+
+void DequantizeIntegers(nb::handle data, nb::handle scales, xla::PrimitiveType element,
+                        size_t block_size, nb::handle out) {
+  const NumpyArray data_array = NumpyArray::Input(data, "data");
+  const NumpyArray scale_array = NumpyArray::Input(scales, "scales");
+  const xla::ArrayView values = BlockedView(NumpyArray::Output(out, "out"), block_size);
+  const xla::ArrayView data_view = data_array.View(), scale_view = scale_array.View();
+  const xla::IntegerBlocks blocks{element, block_size, data_view, scale_view};
+  WithoutGil(values.size(), [&] { xla::Dequantize(blocks, values); });
 }
 
 nb::list BlockFormats() {
@@ -132,6 +153,9 @@ void BindDtypes(nb::module_& module) {
   module.def("quantize", Quantize);
   module.def("dequantize", Dequantize, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg(), out);
+  module.def("quantize_integers", QuantizeIntegers);
+  module.def("dequantize_integers", DequantizeIntegers);
+  module.attr("MIN_INTEGER_SCALE") = xla::kMinIntegerScale;
   module.attr("MIN_TENSOR_SCALE") = xla::kMinTensorScale;
   module.attr("MAX_TENSOR_SCALE") = xla::kMaxTensorScale;
   module.def("instruction_sets", xla::InstructionSets);

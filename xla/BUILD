@@ -9,6 +9,7 @@ package(default_visibility = [
 cc_library(
     name = "primitive_util",
     hdrs = [
+        "native_limits.h",
         "primitive_util.h",
         "types.h",
     ],
@@ -37,6 +38,7 @@ cc_library(
         "cast.h",
         "chunks.h",
         "float_mode.h",
+        "integer_blocks.h",
         "packing.h",
         "quantize.h",
         "thread_pool.h",

@@ -27,6 +27,9 @@ inline constexpr BlockFormat kBlockFormats[] = {
 };
 inline constexpr int kBlockFormatCount = std::size(kBlockFormats);
 
+// Under this scale of an integer format a subnormal becomes zero, whether or not it is flushed.
+inline constexpr float kMinIntegerScale = 0x1p-125f;
+
 constexpr const BlockFormat& BlockFormatAt(int row) {
   if (row < 0 || row >= kBlockFormatCount) throw std::invalid_argument("No such block format.");
   return kBlockFormats[row];

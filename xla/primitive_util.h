@@ -9,6 +9,7 @@
 #include <complex>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -17,6 +18,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "xla/native_limits.h"
 #include "xla/types.h"
 
 namespace xla::primitive_util {
@@ -62,6 +64,7 @@ constexpr bool IsIntegralType(PrimitiveType type) {
 constexpr bool IsF8Type(PrimitiveType type) {
   return IsFloatingPointType(type) && RowOf(type).bits == 8;
 }
+constexpr bool IsMXType(PrimitiveType type) { return type == F4E2M1FN || type == F8E8M0FNU; }
 constexpr bool Is8BitIntegralType(PrimitiveType type) {
   return IsIntegralType(type) && RowOf(type).bits == 8;
 }
@@ -220,38 +223,45 @@ constexpr int NextRow(Predicate accepts, int row) {
   return row;
 }
 
-template <Predicate kAccepts, int kRow = NextRow(kAccepts, 0), typename F>
+struct Deduced;
+
+template <typename R, Predicate kAccepts, int kRow = NextRow(kAccepts, 0), typename F>
 constexpr decltype(auto) Switch(F& f, PrimitiveType type, const char* expected) {
   constexpr PrimitiveType kType = kTypeTable[kRow].type;
   if constexpr (constexpr int kNext = NextRow(kAccepts, kRow + 1); kNext < kTypeCount) {
-    if (type != kType) return Switch<kAccepts, kNext>(f, type, expected);
+    if (type != kType) return Switch<R, kAccepts, kNext>(f, type, expected);
   }
   if (type != kType) ThrowWrongType(type, expected);
-  return f(PrimitiveTypeConstant<kType>());
+  if constexpr (std::is_same_v<R, Deduced>) {
+    return f(PrimitiveTypeConstant<kType>());
+  } else {
+    return static_cast<R>(f(PrimitiveTypeConstant<kType>()));
+  }
 }
 
 }  // namespace internal
 
-// ...TypeSwitch returns f(PrimitiveTypeConstant<type>()), which has one result type for all types.
-template <typename F>
+// ...TypeSwitch returns f(PrimitiveTypeConstant<type>()) as an R. If no R is given, f must have one
+// result type for all types.
+template <typename R = internal::Deduced, typename F>
 constexpr decltype(auto) IntegralTypeSwitch(F&& f, PrimitiveType type) {
-  return internal::Switch<IsIntegralType>(f, type, "an integral type");
+  return internal::Switch<R, IsIntegralType>(f, type, "an integral type");
 }
-template <typename F>
+template <typename R = internal::Deduced, typename F>
 constexpr decltype(auto) FloatingPointTypeSwitch(F&& f, PrimitiveType type) {
-  return internal::Switch<IsFloatingPointType>(f, type, "a floating-point type");
+  return internal::Switch<R, IsFloatingPointType>(f, type, "a floating-point type");
 }
-template <typename F>
+template <typename R = internal::Deduced, typename F>
 constexpr decltype(auto) ComplexTypeSwitch(F&& f, PrimitiveType type) {
-  return internal::Switch<IsComplexType>(f, type, "a complex type");
+  return internal::Switch<R, IsComplexType>(f, type, "a complex type");
 }
-template <typename F>
+template <typename R = internal::Deduced, typename F>
 constexpr decltype(auto) ArrayTypeSwitch(F&& f, PrimitiveType type) {
-  return internal::Switch<IsArrayType>(f, type, "an array type");
+  return internal::Switch<R, IsArrayType>(f, type, "an array type");
 }
-template <typename F>
+template <typename R = internal::Deduced, typename F>
 constexpr decltype(auto) PrimitiveTypeSwitch(F&& f, PrimitiveType type) {
-  return internal::Switch<internal::IsAnyType>(f, type, "a primitive type");
+  return internal::Switch<R, internal::IsAnyType>(f, type, "a primitive type");
 }
 
 // ...TypeForEach calls f(PrimitiveTypeConstant<type>()) for each type, in the order of the table.
@@ -277,12 +287,6 @@ constexpr void PrimitiveTypeForEach(F&& f) {
 }
 
 // Native types
-
-// The storage of a type that C++ lacks. A sub-byte value is in the low bits.
-template <PrimitiveType kType>
-struct BitsOf {
-  std::conditional_t<ByteWidth(kType) == 1, uint8_t, uint16_t> bits;
-};
 
 namespace internal {
 
@@ -391,6 +395,21 @@ constexpr void UnpackIntN(int bits, const uint8_t* packed, size_t packed_size, u
     pending >>= bits;
     pending_bits -= bits;
   }
+}
+
+// The same for a sub-byte type, on any contiguous ranges of bytes, such as spans of char.
+template <typename Input, typename Output>
+void PackIntN(PrimitiveType type, const Input& input, Output&& output) {
+  static_assert(sizeof *std::data(input) == 1 && sizeof *std::data(output) == 1);
+  PackIntN(BitWidth(type), reinterpret_cast<const uint8_t*>(std::data(input)), std::size(input),
+           reinterpret_cast<uint8_t*>(std::data(output)), std::size(output));
+}
+
+template <typename Input, typename Output>
+void UnpackIntN(PrimitiveType type, const Input& input, Output&& output) {
+  static_assert(sizeof *std::data(input) == 1 && sizeof *std::data(output) == 1);
+  UnpackIntN(BitWidth(type), reinterpret_cast<const uint8_t*>(std::data(input)), std::size(input),
+             reinterpret_cast<uint8_t*>(std::data(output)), std::size(output));
 }
 
 }  // namespace xla::primitive_util

@@ -46,6 +46,7 @@ enum PrimitiveType : int {
   U1 = 31,
   F4E2M1FN = 32,
   F8E8M0FNU = 33,
+  BUFFER = 34,
   F6E3M2FN = 35,
   F6E2M3FN = 36,
   F8E5M3FNU = 37,
@@ -155,6 +156,7 @@ inline constexpr TypeRow kTypeTable[] = {
     {TUPLE,                  "tuple",                  "", TypeKind::kNotArray},
     {TOKEN,                  "token",                  "", TypeKind::kNotArray},
     {OPAQUE_TYPE,            "opaque",                 "", TypeKind::kNotArray},
+    {BUFFER,                 "buffer",                 "", TypeKind::kNotArray},
     {PRIMITIVE_TYPE_INVALID, "primitive_type_invalid", "", TypeKind::kNotArray},
 };
 // clang-format on
@@ -167,6 +169,10 @@ inline constexpr int kTypeNumberLimit = [] {
   for (const TypeRow& row : kTypeTable) limit = std::max(limit, row.type + 1);
   return limit;
 }();
+
+inline constexpr int PrimitiveType_ARRAYSIZE = kTypeNumberLimit;
+inline constexpr PrimitiveType PrimitiveType_MIN = PRIMITIVE_TYPE_INVALID;
+inline constexpr PrimitiveType PrimitiveType_MAX = static_cast<PrimitiveType>(kTypeNumberLimit - 1);
 
 inline constexpr auto kRowOfNumber = [] {
   std::array<uint8_t, kTypeNumberLimit> rows{};

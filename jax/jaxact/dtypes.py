@@ -4,7 +4,8 @@ from _jaxact import PrimitiveType
 
 from jaxact._src.dtypes.casting import cast
 from jaxact._src.dtypes.packing import pack, unpack
-from jaxact._src.dtypes.quantization import Quantized, dequantize, quantize
+from jaxact._src.dtypes.quantization import dequantize, quantize
+from jaxact._src.dtypes.quantized import Quantized
 from jaxact._src.dtypes.type_info import TypeInfo, cast_preserves_values, higher_precision_type, info
 
 __all__ = [

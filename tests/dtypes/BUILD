@@ -15,6 +15,7 @@ py_library(
     "buffers_test",
     "cast_test",
     "jax_arrays_test",
+    "layers_test",
     "packing_test",
     "quantization_test",
 ]]

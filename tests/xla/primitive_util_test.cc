@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 #include <set>
+#include <string>
 #include <vector>
 
 namespace xla::primitive_util {
@@ -44,7 +45,8 @@ Types Where(bool (*predicate)(PrimitiveType)) {
 
 TEST(PrimitiveUtil, Predicates) {
   EXPECT_EQ(Where([](PrimitiveType type) { return !IsArrayType(type); }),
-            (Types{TUPLE, TOKEN, OPAQUE_TYPE, PRIMITIVE_TYPE_INVALID}));
+            (Types{TUPLE, TOKEN, OPAQUE_TYPE, BUFFER, PRIMITIVE_TYPE_INVALID}));
+  EXPECT_EQ(Where(IsMXType), (Types{F4E2M1FN, F8E8M0FNU}));
   EXPECT_EQ(Where(IsSignedIntegralType), (Types{S1, S2, S4, S8, S16, S32, S64}));
   EXPECT_EQ(Where(IsUnsignedIntegralType), (Types{U1, U2, U4, U8, U16, U32, U64}));
   EXPECT_EQ(Where(IsIntegralType).size(), 14u);
@@ -200,6 +202,52 @@ TEST(PrimitiveUtil, PacksTheFirstElementLowest) {
     UnpackIntN(bits, packed.data(), packed.size(), unpacked.data(), unpacked.size());
     EXPECT_EQ(unpacked, elements);
   }
+}
+
+TEST(PrimitiveUtil, PacksRangesOfChar) {
+  const std::string elements = {1, 2, 15};
+  std::string packed(2, 0), unpacked(3, 0);
+  PackIntN(S4, std::string_view(elements), packed);
+  EXPECT_EQ(packed, "\x21\x0F");
+  UnpackIntN(U4, packed, unpacked);
+  EXPECT_EQ(unpacked, elements);
+  EXPECT_THROW(PackIntN(S16, elements, packed), std::invalid_argument);
+}
+
+TEST(PrimitiveUtil, ASwitchConvertsToTheResultTypeThatItIsGiven) {
+  const auto is_f32 = [](auto type) { return std::bool_constant<type == F32>(); };
+  EXPECT_TRUE(PrimitiveTypeSwitch<bool>(is_f32, F32));
+  EXPECT_FALSE(PrimitiveTypeSwitch<bool>(is_f32, BUFFER));
+  ArrayTypeSwitch<void>(is_f32, S8);
+  static_assert(PrimitiveType_ARRAYSIZE == F8E5M3FNU + 1);
+}
+
+template <PrimitiveType kType>
+std::vector<double> LimitsOf() {
+  using Limits = std::numeric_limits<NativeTypeOf<kType>>;
+  return {static_cast<double>(Limits::lowest()), static_cast<double>(Limits::denorm_min()),
+          static_cast<double>(Limits::min()), static_cast<double>(Limits::epsilon()),
+          static_cast<double>(Limits::max())};
+}
+
+TEST(PrimitiveUtil, NumericLimits) {
+  using Numbers = std::vector<double>;
+  EXPECT_EQ(LimitsOf<F16>(), (Numbers{-65504, 0x1p-24, 0x1p-14, 0x1p-10, 65504}));
+  EXPECT_EQ(LimitsOf<F8E4M3FN>(), (Numbers{-448, 0x1p-9, 0x1p-6, 0.125, 448}));
+  EXPECT_EQ(LimitsOf<F4E2M1FN>(), (Numbers{-6, 0.5, 1, 0.5, 6}));
+  EXPECT_EQ(LimitsOf<F8E8M0FNU>(), (Numbers{0x1p-127, 0x1p-127, 0x1p-127, 1, 0x1p127}));
+  EXPECT_EQ(LimitsOf<S4>(), (Numbers{-8, 0, -8, 0, 7}));
+  EXPECT_EQ(LimitsOf<U2>(), (Numbers{0, 0, 0, 0, 3}));
+  using Half = std::numeric_limits<NativeTypeOf<F16>>;
+  static_assert(Half::digits10 == 3 && Half::max_digits10 == 5);
+  static_assert(Half::min_exponent10 == -4 && Half::max_exponent10 == 4);
+  FloatingPointTypeForEach([](auto type) {
+    using Limits = std::numeric_limits<NativeTypeOf<type>>;
+    EXPECT_EQ(Limits::digits, SignificandWidth(type));
+    EXPECT_EQ(Limits::max_exponent, OverflowExponent(type));
+    EXPECT_EQ(std::isnan(static_cast<double>(Limits::quiet_NaN())), HasNaN(type));
+    EXPECT_EQ(std::isinf(static_cast<double>(Limits::infinity())), HasInfinity(type));
+  });
 }
 
 TEST(PrimitiveUtil, PackingRefusesAShortBuffer) {

@@ -67,6 +67,13 @@ using QuantizeKernel = void (*)(const uint8_t* floats, uint8_t* elements, uint8_
 using DequantizeKernel = void (*)(const uint8_t* elements, const uint8_t* scales, uint8_t* floats,
                                   size_t count, float tensor_scale);
 
+// These two take any number of blocks of any size. Their scales are F32.
+using IntegerQuantizeKernel = void (*)(const uint8_t* floats, uint8_t* elements, uint8_t* scales,
+                                       size_t blocks, size_t block_size, int bits);
+using IntegerDequantizeKernel = void (*)(const uint8_t* elements, const uint8_t* scales,
+                                         uint8_t* floats, size_t blocks, size_t block_size,
+                                         int bits);
+
 // The arrays are indexed by type, or by row of kBlockFormats, and hold null where nothing applies.
 struct Kernels {
   // To F32: exact, or else rounded to odd, so that a second rounding to a type of up to 16 bits
@@ -83,6 +90,8 @@ struct Kernels {
   PackKernel unpack[kTypeNumberLimit];
   QuantizeKernel quantize[kBlockFormatCount];
   DequantizeKernel dequantize[kBlockFormatCount];
+  IntegerQuantizeKernel quantize_integers;
+  IntegerDequantizeKernel dequantize_integers;
   float (*max_finite_magnitude)(const uint8_t* floats, size_t count);
 };
 

@@ -5,6 +5,7 @@
 
 #include "xla/kernels/bit_packing.h"
 #include "xla/kernels/block_scaling.h"
+#include "xla/kernels/integer_scaling.h"
 #include "xla/kernels/kernels.h"
 #include "xla/kernels/narrow_casts.h"
 #include "xla/kernels/native_casts.h"
@@ -59,6 +60,8 @@ constexpr Kernels MakeKernels(std::index_sequence<kRow...>) {
   });
   ((kernels.quantize[kRow] = BlockCodec<kRow>::Quantize), ...);
   ((kernels.dequantize[kRow] = BlockCodec<kRow>::Dequantize), ...);
+  kernels.quantize_integers = QuantizeIntegers;
+  kernels.dequantize_integers = DequantizeIntegers;
   kernels.max_finite_magnitude = MaxFiniteMagnitude;
   return kernels;
 }

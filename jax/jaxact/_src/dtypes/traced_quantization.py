@@ -1,4 +1,4 @@
-"""xla/kernels/block_scaling.h in `jax.numpy`, for tracers and devices."""
+"""xla/kernels/block_scaling.h and integer_scaling.h in `jax.numpy`, for tracers and devices."""
 
 import functools
 
@@ -52,14 +52,31 @@ def rounded_correctly(rough: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array
     return jnp.where(is_normal, as_float(bits), rough)
 
 
+def _to_integers(bits: jax.Array, maxima: jax.Array, element: TypeInfo) -> tuple[jax.Array, jax.Array]:
+    is_finite = maxima < codec.INFINITY
+    scales = jnp.maximum(_divide(as_float(maxima), jnp.float32(element.max)), _jaxact.MIN_INTEGER_SCALE)
+    scales = as_float(jnp.where(is_finite, as_bits(scales), codec.QUIET_NAN))
+    # XLA would multiply by the reciprocal of a divisor that it sees to be a broadcast.
+    quotients = _divide(as_float(bits), jnp.broadcast_to(scales, bits.shape))
+    patterns = jnp.round(jnp.where(is_finite, quotients, 0)).astype(np.int32) & (1 << element.bits) - 1
+    return regroup_bits(ungrouped(patterns), element.bits, 8), scales[..., 0]
+
+
+def _from_integers(patterns: jax.Array, scales: jax.Array, element: TypeInfo) -> jax.Array:
+    sign, largest = 1 << element.bits - 1, np.finfo(np.float32).max
+    return jnp.clip(((patterns ^ sign) - sign).astype(np.float32) * scales[..., None], -largest, largest)
+
+
 @functools.partial(jax.jit, static_argnames="layout", inline=True)
 def quantize(
     x: jax.Array, tensor_scale: jax.Array | None, layout: BlockFormat
 ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-    element, scale = FloatCodec(layout.element), FloatCodec(layout.scale)
     bits = in_groups(traced_cast.to_float_bits(lax.stop_gradient(x)), layout.block_size)
     magnitudes = bits & codec.MAGNITUDE
     maxima = magnitudes.max(-1, keepdims=True)
+    if layout.row is None:
+        return *_to_integers(bits, maxima, layout.element), None
+    element, scale = FloatCodec(layout.element), FloatCodec(layout.scale)
     if layout.has_tensor_scale:
         if tensor_scale is None:
             largest = as_float(jnp.where(magnitudes < codec.INFINITY, magnitudes, 0).max(initial=0))
@@ -91,12 +108,18 @@ def dequantize(
     row_length: int,
     target: TypeInfo,
 ) -> jax.Array:
+    patterns = in_groups(regroup_bits(data, 8, layout.element.bits), layout.block_size).astype(np.int32)
+    if layout.row is None:
+        values = ungrouped(_from_integers(patterns, scales, layout.element))
+        return traced_cast.cast(values[..., :row_length], None, target, False)
     element, scale = FloatCodec(layout.element), FloatCodec(layout.scale)
-    bits = element.decode(in_groups(regroup_bits(data, 8, layout.element.bits), layout.block_size).astype(np.int32))
+    bits = element.decode(patterns)
     codes = codec.to_patterns(scales)[..., None]
     if layout.has_tensor_scale:
         product = as_float(bits) * as_float(scale.decode(codes))
-        bits = as_bits(product if tensor_scale is None else product * jnp.asarray(tensor_scale, np.float32))
+        if tensor_scale is not None:
+            product *= lax.expand_dims(jnp.asarray(tensor_scale, np.float32), range(tensor_scale.ndim, product.ndim))
+        bits = as_bits(product)
     else:
         bits = _times_power_of_two(bits, codes - layout.scale.exponent_bias)
     is_nan = (codes == scale.nan_code) | (bits & codec.MAGNITUDE > codec.INFINITY)

@@ -1,16 +1,14 @@
 """Arranges for the checks to start when the program imports JAX, which it may first want to configure."""
 
 import atexit
-import importlib.abc
-import importlib.machinery
+import importlib
 import json
 import os
 import sys
-import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from jaxact._src import imports
 from jaxact._src.errors.report.allow_rules import never_matched
 from jaxact._src.errors.report.exit_status import fail_at_exit
 from jaxact._src.process.family import FAULT, USED_JAX, Family
@@ -39,7 +37,7 @@ def start_from_the_environment() -> None:
 
 
 def cancel() -> None:
-    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _JaxImportWatcher)]
+    imports.stop_waiting_for("jax")
     atexit.unregister(_at_exit)
 
 
@@ -80,28 +78,4 @@ def _at_exit(family: Family, options: Options) -> None:
 def _after_importing_jax(callback: Callable[[], None]) -> None:
     global _has_started
     _has_started = True
-    if "jax" in sys.modules:
-        callback()
-    else:
-        sys.meta_path.insert(0, _JaxImportWatcher(callback))
-
-
-class _JaxImportWatcher(importlib.abc.MetaPathFinder):
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback = callback
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if name != "jax":
-            return None
-        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, others), None)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_tell(module: types.ModuleType) -> None:
-                load(module)
-                sys.meta_path.remove(self)
-                self._callback()
-
-            spec.loader.exec_module = load_and_tell  # type: ignore[method-assign]
-        return spec
+    imports.after_importing("jax", callback)

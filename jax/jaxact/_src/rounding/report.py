@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from jaxact._src import imports
 from jaxact._src.errors.report.origin import Location
 from jaxact._src.errors.report.render import printable, short_path
 
@@ -67,8 +68,6 @@ class RoundingReport:
 
     def plot(self, by: Literal["layer", "iteration"] = "layer", path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of how the error builds up, which is also saved if a `path` is given."""
-        from matplotlib.figure import Figure
-
         if by not in ("layer", "iteration"):
             raise ValueError(f"by must be 'layer' or 'iteration', not {by!r}.")
         points: Sequence[tuple[Any, float]] = self.by_layer if by == "layer" else self.by_iteration
@@ -76,7 +75,7 @@ class RoundingReport:
             raise ValueError(
                 f"There is no error by {by} to plot: no {'line' if by == 'layer' else 'loop'} has a share."
             )
-        figure = Figure(figsize=(7, 4), layout="constrained")
+        figure = imports.from_extra("matplotlib.figure", "plots").Figure(figsize=(7, 4), layout="constrained")
         axes, places = figure.subplots(), [place for place, _ in points]
         errors = [share * self.relative_error for share in itertools.accumulate(share for _, share in points)]
         axes.plot(range(len(places)) if by == "layer" else places, errors, marker=".")

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxact._src import imports
+
 _benchmarks: list[tuple[str, Callable[[Any], None]]] = []
 
 
@@ -35,8 +37,7 @@ def register_benchmark[F: Callable[..., Any]](
 def main() -> None:
     """Runs the file's absl tests, or its benchmarks if there is a flag such as `--benchmark_filter=all`."""
     if any(argument.startswith("--benchmark_") for argument in sys.argv[1:]):
-        import google_benchmark
-
+        google_benchmark = imports.from_extra("google_benchmark", "benchmark")
         for name, benchmark in _benchmarks:
             google_benchmark.register(google_benchmark.option.use_real_time()(benchmark), name=name)
         google_benchmark.main()

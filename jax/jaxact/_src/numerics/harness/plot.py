@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxact._src import imports
 from jaxact._src.numerics import grid
 from jaxact._src.numerics.harness.report import Trials, UlpReport
 
@@ -15,9 +16,7 @@ _NEGLIGIBLE_ULP = 0.01
 
 def plot(reports: Mapping[str, UlpReport], title: str, path: str) -> None:
     """Saves a chart of the worst error in each column. An infinite error is drawn at the top."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    figure = imports.from_extra("matplotlib.figure", "plots").Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.set_xscale("symlog", linthresh=_LINEAR_BELOW)
     points = {label: _worst_by_column(report.trials, axes.xaxis.get_transform()) for label, report in reports.items()}
