@@ -10,8 +10,8 @@
 #include "jaxlib/gil.h"
 #include "jaxlib/numpy_array.h"
 #include "xla/cast.h"
-#include "xla/kernels/kernels.h"
 #include "xla/integer_blocks.h"
+#include "xla/kernels/kernels.h"
 #include "xla/packing.h"
 #include "xla/primitive_util.h"
 #include "xla/quantize.h"
@@ -94,8 +94,9 @@ void Quantize(nb::handle x, int format, double tensor_scale, nb::handle data, nb
   const xla::ArrayView values = BlockedView(input, xla::BlockFormatAt(format).block_size);
   const xla::ArrayView data_view = NumpyArray::Output(data, "data").View();
   const xla::ArrayView scale_view = NumpyArray::Output(scales, "scales").View();
-  WithoutGil(values.size(),
-             [&] { xla::Quantize(values, xla::Blocks{format, data_view, scale_view, float(tensor_scale)}); });
+  WithoutGil(values.size(), [&] {
+    xla::Quantize(values, xla::Blocks{format, data_view, scale_view, float(tensor_scale)});
+  });
 }
 
 nb::object Dequantize(nb::handle data, nb::handle scales, int format, double tensor_scale,
@@ -131,6 +132,10 @@ void DequantizeIntegers(nb::handle data, nb::handle scales, xla::PrimitiveType e
   WithoutGil(values.size(), [&] { xla::Dequantize(blocks, values); });
 }
 
+nb::object CheckedOrNew(nb::handle out, nb::handle dtype, const std::vector<intptr_t>& shape) {
+  return Result(out, RealType(dtype), shape.size(), shape.data()).object();
+}
+
 nb::list BlockFormats() {
   nb::list rows;
   for (const xla::BlockFormat& format : xla::kBlockFormats) {
@@ -148,6 +153,7 @@ void BindDtypes(nb::module_& module) {
   module.def("cast", Cast, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), out);
   module.def("pack", Pack, nb::arg(), out);
   module.def("unpack", Unpack, nb::arg(), nb::arg(), nb::arg(), out);
+  module.def("checked_or_new", CheckedOrNew, out, nb::arg(), nb::arg());
   module.def("block_formats", BlockFormats);
   module.def("choose_tensor_scale", ChooseTensorScale);
   module.def("quantize", Quantize);

@@ -69,8 +69,10 @@ class std::numeric_limits<xla::primitive_util::BitsOf<kType>> {
   static constexpr bool has_quiet_NaN = kFormat.nan != xla::NanEncoding::kNone;
   static constexpr bool has_signaling_NaN = has_infinity, is_iec559 = kType == xla::F16;
   static constexpr bool has_denorm_loss = false, traps = false, tinyness_before = false;
-  static constexpr float_denorm_style has_denorm = kFormat.has_zero() ? denorm_present : denorm_absent;
-  static constexpr float_round_style round_style = is_integer ? round_toward_zero : round_to_nearest;
+  static constexpr float_denorm_style has_denorm =
+      kFormat.has_zero() ? denorm_present : denorm_absent;
+  static constexpr float_round_style round_style =
+      is_integer ? round_toward_zero : round_to_nearest;
 
   static constexpr int radix = 2;
   static constexpr int digits = is_integer ? kRow.bits - is_signed : kFormat.mantissa_bits + 1;
@@ -82,7 +84,9 @@ class std::numeric_limits<xla::primitive_util::BitsOf<kType>> {
   static constexpr int max_exponent10 = is_integer ? 0 : Log10(kFormat.max());
 
   static constexpr T max() { return Of(is_integer ? (1 << digits) - 1 : kFormat.max_code()); }
-  static constexpr T lowest() { return Of(!is_signed ? 0 : kTopBit | (is_integer ? 0 : max().bits)); }
+  static constexpr T lowest() {
+    return Of(!is_signed ? 0 : kTopBit | (is_integer ? 0 : max().bits));
+  }
   static constexpr T min() { return is_integer ? lowest() : PowerOfTwo(kFormat.min_exponent()); }
   static constexpr T denorm_min() { return Of(kFormat.has_zero()); }
   static constexpr T epsilon() { return is_integer ? T{} : PowerOfTwo(-kFormat.mantissa_bits); }

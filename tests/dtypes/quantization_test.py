@@ -25,7 +25,7 @@ class QuantizationTest(support.BitsTestCase):
     def assert_same_parts(self, actual, expected):
         self.assert_same_bits(actual.data, expected.data)
         self.assert_same_bits(actual.scales, expected.scales)
-        self.assertEqual(actual.tensor_scale, expected.tensor_scale)
+        np.testing.assert_array_equal(actual.tensor_scale, expected.tensor_scale)
 
     @parameterized.parameters(*GFLOAT)
     def test_mx_agrees_with_gfloat(self, format):

@@ -96,7 +96,8 @@ void DequantizeIntegers(const uint8_t* elements, const uint8_t* scales, uint8_t*
     uint8_t* out = floats + 4 * block * block_size;
     const float scale = Load<float>(scales + 4 * block);
     const auto lanes_at = [&](const uint8_t* bytes) JAXACT_INLINE_LAMBDA {
-      const Floats x = __builtin_convertvector((LoadWidened<1>(bytes) ^ sign) - sign, Floats) * scale;
+      const Floats x =
+          __builtin_convertvector((LoadWidened<1>(bytes) ^ sign) - sign, Floats) * scale;
       // The largest scale is rounded up, and which NaN a product gives depends on the processor.
       const Floats largest = Floats{} + std::numeric_limits<float>::max();
       return x == x ? As<Ints>(Max(Min(x, largest), -largest)) : kQuietNan;

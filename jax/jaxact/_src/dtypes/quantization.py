@@ -119,13 +119,9 @@ def dequantize(quantized: Quantized, dtype: TypeLike = "float32", *, out: np.nda
     if out is None and (placement.needs_xla(data, tensor_scale) or placement.needs_xla(scales)):
         rows = traced_quantization.dequantize(data, scales, tensor_scale, layout, quantized.row_length, target)
         return _moved(rows, -1, quantized.axis)
-    if out is not None and not (isinstance(out, np.ndarray) and out.dtype == target.dtype):
-        raise TypeError(f"out must be a NumPy array of {target.dtype}.")
-    if out is not None and out.shape != shape:
-        raise ValueError(f"out must have the shape {shape}, not {out.shape}.")
 
     def kernel(out: np.ndarray | None) -> np.ndarray:
-        out = np.empty(shape, target.dtype) if out is None else out
+        out = _jaxact.checked_or_new(out, target.dtype, shape)
         _dequantize_natively(
             np.asarray(data), np.asarray(scales), tensor_scale, layout, _moved(out, quantized.axis, -1)
         )

@@ -325,7 +325,7 @@ def _with_refs(pure: Jaxpr, source: _Source) -> Jaxpr:
         results = jaxpr_internals.call(pure, *values)
         for position, value in zip(positions, results[-len(positions) :]):
             args[position][...] = value
-        return results[: -len(positions)]
+        return [*results[: -len(positions)]]
 
     with jaxpr_internals.top_level():
         return jax.make_jaxpr(run)(*source.in_avals)
