@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxact._src.compat import quirks
 from jaxact._src.dtypes import traced_cast
 from jaxact._src.dtypes import traced_codec as codec
 from jaxact._src.dtypes.block_format import BlockFormat
@@ -31,7 +32,7 @@ def _times_power_of_two(bits: jax.Array, power: jax.Array) -> jax.Array:
 
 def _divide(a: jax.Array, b: jax.Array) -> jax.Array:
     # XLA would multiply by the reciprocal of a constant, which rounds twice.
-    b = lax.optimization_barrier(b)
+    b = lax.optimization_barrier(jnp.broadcast_to(b, a.shape) if quirks.INVERTS_BROADCAST_DIVISORS else b)
     return lax.platform_dependent(a, b, cpu=jnp.divide, default=lambda a, b: rounded_correctly(a / b, a, b))
 
 
@@ -56,8 +57,7 @@ def _to_integers(bits: jax.Array, maxima: jax.Array, element: TypeInfo) -> tuple
     is_finite = maxima < codec.INFINITY
     scales = jnp.maximum(_divide(as_float(maxima), jnp.float32(element.max)), _jaxact.MIN_INTEGER_SCALE)
     scales = as_float(jnp.where(is_finite, as_bits(scales), codec.QUIET_NAN))
-    # XLA would multiply by the reciprocal of a divisor that it sees to be a broadcast.
-    quotients = _divide(as_float(bits), jnp.broadcast_to(scales, bits.shape))
+    quotients = _divide(as_float(bits), scales)
     patterns = jnp.round(jnp.where(is_finite, quotients, 0)).astype(np.int32) & (1 << element.bits) - 1
     return regroup_bits(ungrouped(patterns), element.bits, 8), scales[..., 0]
 
