@@ -11,7 +11,7 @@ _JAX, _JAXLIB = jax.__version_info__, jaxlib.version.__version_info__
 LOSES_NANS_IN_BULK = _JAXLIB < (0, 12, 1)
 
 # These versions multiply by the reciprocal of a divisor that is broadcast.
-INVERTS_BROADCAST_DIVISORS = _JAXLIB < (0, 12, 2)
+INVERTS_BROADCAST_DIVISORS = _JAXLIB < (0, 12, 1)
 
 HAS_FLOAT8_E5M3FNU = min(_JAX, _JAXLIB) >= (0, 12, 2)
 COMPILES_6_BIT_FLOATS = _JAXLIB >= (0, 12)
