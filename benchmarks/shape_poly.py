@@ -22,7 +22,7 @@ from benchmarks.support import hard_exports, shape_cases, shape_claims
 from benchmarks.support.timing import print_table
 from jaxact import shapes
 
-VARIANTS = ("fixed", "fresh")
+TABLES = {"fixed": shape_cases.CASES, "fresh": shape_cases.CASES, "one-off": shape_cases.ONE_OFFS}
 EXPORT_SECONDS = 5
 
 
@@ -30,7 +30,7 @@ def register(case: Callable[..., shape_cases.Work], engine: str, variant: str) -
     @google_benchmark.register(name=f"{case.__name__}/{variant}/{engine}")
     @google_benchmark.option.unit(google_benchmark.kMicrosecond)
     def _(state: google_benchmark.State) -> None:
-        rng = random.Random(0) if variant == "fresh" else None
+        rng = random.Random(0) if variant != "fixed" else None
         work = case(shape_cases.ENGINES[engine], rng)
         while state:
             work()
@@ -41,8 +41,8 @@ def register(case: Callable[..., shape_cases.Work], engine: str, variant: str) -
 
 
 def compare_engines(flags: list[str]) -> None:
-    for case in shape_cases.CASES:
-        for variant in VARIANTS:
+    for variant, cases in TABLES.items():
+        for case in cases:
             for engine in shape_cases.ENGINES:
                 register(case, engine, variant)
     defaults = ["repetitions=7", "min_time=0.04s", "enable_random_interleaving=true", "display_aggregates_only=true"]
@@ -59,10 +59,10 @@ def compare_engines(flags: list[str]) -> None:
         for run in json.loads(results.read_text())["benchmarks"]:
             if run["run_type"] == "iteration":
                 best[run["name"]] = min(run["cpu_time"], best.get(run["name"], run["cpu_time"]))
-    for variant in VARIANTS:
+    for variant, cases in TABLES.items():
         times = {
             case.__name__: (best[f"{prefix}/jax"], best[f"{prefix}/jaxact"])
-            for case in shape_cases.CASES
+            for case in cases
             if {f"{(prefix := f'{case.__name__}/{variant}')}/jax", f"{prefix}/jaxact"} <= best.keys()
         }
         if times:

@@ -1,4 +1,4 @@
-"""The six timed cases. Each takes an engine, does its setup, and returns the work to time.
+"""The timed cases. Each takes an engine, does its setup, and returns the work to time.
 
 Given a random generator, a case uses a new scope, new names and new constants for every repeat, so no cache can help.
 """
@@ -122,4 +122,47 @@ def inequalities_slice(engine: Any, rng: random.Random | None) -> Work:
     return work
 
 
+def _one_off(rng: random.Random | None) -> tuple[Any, ...]:
+    """Three names that few other repeats have, and two constants."""
+    names = (f"{name}{rng.randrange(10**6)}" if rng else name for name in _names(rng))
+    return *names, *(rng.randint(2, 999) if rng else usual for usual in (3, 8))
+
+
+def five_dimensions(engine: Any, rng: random.Random | None) -> Work:
+    a, b, c, k, m = _one_off(rng)
+    text = f"{a}, {k}*{b} + {m}, floordiv({a} + {m}, {k}), mod({c}, {m}), max({a}, {k}*{b})"
+    return lambda: engine.symbolic_shape(text)
+
+
+def two_constraints(engine: Any, rng: random.Random | None) -> Work:
+    a, b, c, k, m = _one_off(rng)
+    text, constraints = f"{a}, {b}, {c}", [f"{a} >= {b} + {k}", f"{c} <= {m}*{b}"]
+    return lambda: engine.symbolic_shape(text, constraints=constraints)
+
+
+def one_slice(engine: Any, rng: random.Random | None) -> Work:
+    a, _, _, k, m = _one_off(rng)
+
+    def work() -> None:
+        (size,) = engine.symbolic_shape(a)
+        _, _, length = engine.canonicalize_slice(slice(k, None, m), size)
+        if not length >= 0:
+            raise AssertionError("a length is not negative")
+
+    return work
+
+
+def one_max_and_min(engine: Any, rng: random.Random | None) -> Work:
+    a, b, _, k, m = _one_off(rng)
+    text = f"{a}, {b}"
+
+    def work() -> None:
+        x, y = engine.symbolic_shape(text)
+        _ = engine.max_dim(x, y * k) + engine.min_dim(x + m, y)
+
+    return work
+
+
 CASES = (parse, builder_arith, builder_linear_arith, builder_min_max, load_constraints, inequalities_slice)
+# Small jobs, whose time includes making their scope.
+ONE_OFFS = (five_dimensions, two_constraints, one_slice, one_max_and_min)

@@ -42,21 +42,29 @@ class Algebra:
     """The terms of one scope, and what is known of each term alone."""
 
     def __init__(self) -> None:
-        self._terms: dict[Any, Term] = {}
+        self._variables: dict[str, Poly] = {}
+        self._operations: dict[Any, Term] = {}
         self._quotients: dict[Term, Poly] = {}
         self.intervals = Intervals()
         # Variables that a constraint makes divisible, written as multiples of a quotient.
         self.multiples: dict[Term, Poly] = {}
 
     def variable(self, name: str) -> Poly:
-        return {self._terms.get(name) or self._terms.setdefault(name, Variable(name)): 1}
+        """What a name stands for: itself, unless it is defined."""
+        if (value := self._variables.get(name)) is None:
+            value = self._variables[name] = {Variable(name): 1}
+        return value
+
+    def define(self, name: str, value: Poly) -> None:
+        self._variables[name] = value
 
     def atom(self, op: str, x: Poly, y: Poly) -> Poly:
         """The operation as it stands."""
-        left = (*x.items(),) if len(x) == 1 else frozenset(x.items())
-        right = (*y.items(),) if len(y) == 1 else frozenset(y.items())
+        left, right = frozenset(x.items()), frozenset(y.items())
         key = (op, frozenset((left, right))) if op in OPPOSITE else (op, left, right)
-        return {self._terms.get(key) or self._terms.setdefault(key, Operation(op, x, y)): 1}
+        if (term := self._operations.get(key)) is None:
+            term = self._operations[key] = Operation(op, x, y)
+        return {term: 1}
 
     @staticmethod
     def flatten(x: Poly) -> list[Any]:
@@ -87,8 +95,9 @@ class Algebra:
             atoms += self.variable(entry) if is_name else self.atom(sys.intern(entry[0]), *map(poly, entry[1:]))
         return poly(flat[-1])
 
-    def extremum(self, op: str, x: Poly, y: Poly) -> Poly:
-        low, high = self.intervals.of(subtract(x, y))
+    def extremum(self, op: str, x: Poly, y: Poly, gap: Poly | None = None) -> Poly:
+        """`gap` is `x - y`, if the caller has it."""
+        low, high = self.intervals.of(add(x, y, -1) if gap is None else gap)
         if low is not None and low >= 0:
             return x if op is MAX else y
         if high is not None and high <= 0:
@@ -97,7 +106,10 @@ class Algebra:
 
     def floordiv(self, x: Poly, y: Poly) -> Poly:
         if self._is_irreducible(x, y):
-            return self.atom(FLOORDIV, x, y)
+            if ONE not in x or 0 < x[ONE] < y[ONE]:
+                return self.atom(FLOORDIV, x, y)
+            whole_part = x[ONE] // y[ONE]
+            return shift(self.atom(FLOORDIV, shift(x, -whole_part * y[ONE]), y), whole_part)
         divisor = _constant_divisor(y)
         if divisor == 1:
             return x
@@ -116,7 +128,7 @@ class Algebra:
 
     def mod(self, x: Poly, y: Poly) -> Poly:
         if self._is_irreducible(x, y):
-            return self.atom(MOD, x, y)
+            return self.atom(MOD, shift(x, x[ONE] % y[ONE] - x[ONE]) if ONE in x else x, y)
         divisor = _constant_divisor(y)
         if divisor is not None:
             if divisor < 0:
@@ -141,15 +153,18 @@ class Algebra:
         return self._quotients[remainder]
 
     def _is_irreducible(self, x: Poly, y: Poly) -> bool:
-        """Recognises the commonest division, of a variable by a single thing that does not hold it."""
-        if len(x) != 1 or len(y) != 1 or self.multiples:
+        """Recognises the commonest divisions: `(a + 3) // 4`, and `a // b` by a single term that does not hold `a`."""
+        if len(x) - (ONE in x) != 1 or len(y) != 1 or self.multiples:
             return False
-        (term,), (unit,) = x, y
+        for term in x:
+            if term is not ONE:
+                break
         if term.op is not VARIABLE or x[term] != 1:
             return False
-        if unit is ONE:
+        if ONE in y:
             return y[ONE] > 1 and term not in self.intervals.given
-        return term not in unit.factors
+        (unit,) = y
+        return ONE not in x and term not in unit.factors
 
     def _split(self, x: Poly, y: Poly) -> tuple[Poly, Poly]:
         """`whole` and `rest` such that `x == whole*y + rest`."""

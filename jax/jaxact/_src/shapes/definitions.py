@@ -3,42 +3,50 @@
 from collections.abc import Sequence
 
 from jaxact._src.shapes.algebra import Algebra
-from jaxact._src.shapes.polynomial import Poly, shift
+from jaxact._src.shapes.polynomial import shift
 from jaxact._src.shapes.reader import Constraint, Reader
 from jaxact._src.shapes.search import Relation
-from jaxact._src.shapes.syntax import Comparison, Program, Source, names_in
+from jaxact._src.shapes.syntax import Source
 
 
-class Variables(dict[str, Poly]):
-    """What each name stands for: itself, unless it is defined."""
-
-    def __init__(self, algebra: Algebra) -> None:
-        self._algebra = algebra
-
-    def __missing__(self, name: str) -> Poly:
-        return self._algebra.variable(name)
-
-
-def read_constraints(comparisons: Sequence[Comparison], algebra: Algebra, variables: Variables) -> list[Constraint]:
-    """Enters the definitions in `variables`, and returns what is left to check."""
-    reader = Reader(algebra, variables.__getitem__)
+def read_constraints(sources: Sequence[Source], algebra: Algebra) -> list[Constraint]:
+    """Enters the definitions in `algebra`, and returns what is left to check."""
+    reader = Reader(algebra)
     checks = []
-    for name, program, source in _definitions(comparisons):
-        variables[name] = reader.expression(program, source)
-        checks.append(Constraint(source.text, [Relation(shift(variables[name], -1))]))
-    return [reader.constraint(comparison) for comparison in comparisons] + checks
+    if equations := [source for source in sources if "==" in source.tokens]:
+        for name, source, index in _definitions(equations):
+            value, _ = source.expression(index, reader)
+            algebra.define(name, value)
+            checks.append((source.text, [Relation(shift(value, -1))]))
+    return [*map(reader.constraint, sources), *checks]
 
 
-def _definitions(comparisons: Sequence[Comparison]) -> list[tuple[str, Program, Source]]:
-    """The equations that have a lone name on one side, each after those that it uses. Cycles are left out."""
-    waiting: dict[str, tuple[Program, Source]] = {}
-    for source, sides, operators in comparisons:
-        if operators == ["=="]:
-            for lone, other in sides, reversed(sides):
-                if len(lone) == 1 and (names := names_in(lone)) and names[0] not in [*waiting, *names_in(other)]:
-                    waiting[names[0]] = other, source
-                    break
+class _LoneName:
+    """An expression means its name if it is nothing else, and otherwise the empty string."""
+
+    def variable(self, name: str) -> str:
+        return name
+
+    def number(self, value: int) -> str:
+        return ""
+
+    def apply(self, op: str, x: str, y: str) -> str:
+        return ""
+
+
+def _definitions(equations: Sequence[Source]) -> list[tuple[str, Source, int]]:
+    """The equations that have a lone name on one side, each with the first token of its other side.
+
+    Each comes after those that it uses, and cycles are left out.
+    """
+    waiting: dict[str, tuple[Source, int, list[str]]] = {}
+    for source in equations:
+        (left, _, right), *more = source.comparisons(_LoneName(), is_constraint=True)
+        for name, other in () if more else ((left, source.tokens.index("==") + 1), (right, source.span()[0])):
+            if name and name not in waiting and (names := source.names()).count(name) == 1:
+                waiting[name] = source, other, [used for used in names if used != name]
+                break
     ordered = []
-    while ready := [name for name, (program, _) in waiting.items() if waiting.keys().isdisjoint(names_in(program))]:
-        ordered += [(name, *waiting.pop(name)) for name in ready]
+    while ready := [name for name, (*_, used) in waiting.items() if waiting.keys().isdisjoint(used)]:
+        ordered += [(name, *waiting.pop(name)[:2]) for name in ready]
     return ordered

@@ -37,7 +37,7 @@ from jaxact._src.shapes.polynomial import (
 from jaxact._src.shapes.reader import relations_for
 from jaxact._src.shapes.scope import SymbolicScope
 from jaxact._src.shapes.search import Relation
-from jaxact._src.shapes.syntax import Source
+from jaxact._src.shapes.syntax import POWER, Source
 
 type Size = Dim | int
 
@@ -175,7 +175,7 @@ class Dim(shapes_internals.DimExpr):
         if poly is None or as_constant(poly) is None:
             return self.__jax_array__() ** exponent
         try:
-            return make_size(self._scope._reader().power(self._poly, poly), self._scope)
+            return make_size(self._scope._reader().apply(POWER, self._poly, poly), self._scope)
         except ArithmeticError as error:
             raise ValueError(f"Cannot raise {self} to the power {exponent}: {error}.") from None
 
@@ -302,5 +302,4 @@ shapes_internals.register_dimension_type(Dim)
 
 def adopt(dim: Any, scope: SymbolicScope) -> Size:
     """A dimension of JAX's own, as one of `scope`."""
-    source = Source(str(dim))
-    return make_size(scope._reader().expression(source.expression(0)[0], source), scope)
+    return make_size(Source(str(dim)).expression(0, scope._reader())[0], scope)

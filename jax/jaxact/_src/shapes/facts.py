@@ -26,7 +26,7 @@ from jaxact._src.shapes.polynomial import (
 )
 from jaxact._src.shapes.reader import Constraint, Reader
 from jaxact._src.shapes.search import Relation, find_point
-from jaxact._src.shapes.syntax import Comparison
+from jaxact._src.shapes.syntax import Source
 
 # How many bits each sample adds to a variable's least value. Where there are two, variables take either.
 _SAMPLE_BITS = [(28, 28), (0, 0), (2, 2), (0, 28), (28, 0), (4, 4), (1, 7)]
@@ -45,7 +45,7 @@ class Facts:
 
     def __init__(self, algebra: Algebra, constraints: Sequence[Constraint], budget: Budget) -> None:
         self.algebra = algebra
-        self._relations = [relation for constraint in constraints for relation in constraint.relations]
+        self._relations = [relation for _, relations in constraints for relation in relations]
         self.has_constraints = bool(self._relations)
         self._answers: dict[frozenset[tuple[Term, int]], bool] = {}
         self._samples: dict[int, Point] = {}
@@ -156,22 +156,29 @@ class Facts:
 
     def _easy_example(self) -> Point | None:
         """Starts from the least values, and a few times raises a variable to mend a constraint."""
-        raised: dict[Term, int] = {}
+        raised: dict[Term, int] = {ONE: 1}
+        # With no bounds and no multiples every least value is 1, as it is in a plain point.
+        is_plain = not (self.algebra.intervals.given or self.algebra.multiples)
         for _ in range(_MAX_REPAIRS):
-            point = _Sample(self.algebra, _LEAST)
+            point = Point() if is_plain else _Sample(self.algebra, _LEAST)
             point.update(raised)
-            broken = next((relation.poly for relation in self._relations if not relation.holds_at(point)), None)
-            if broken is None:
+            for poly, is_equation in self._relations:
+                if (value := point.value(poly)) < 0 or (value and is_equation):
+                    break
+            else:
                 return point
-            variable = next((term for term, c in broken.items() if c > 0 and term.op is VARIABLE), None)
-            if variable is None or (value := point.value(broken)) > 0:
+            for term, coefficient in poly.items():
+                if value < 0 < coefficient and term.op is VARIABLE:
+                    stride = self._stride(term)
+                    raised[term] = point[term] - value // (coefficient * stride) * stride
+                    break
+            else:
                 break
-            stride = self._stride(variable)
-            raised[variable] = point[variable] - value // (broken[variable] * stride) * stride
         return None
 
     def _stride(self, variable: Term) -> int:
-        return max(self.algebra.multiples.get(variable, {ONE: 1}).values())
+        multiple = self.algebra.multiples.get(variable)
+        return max(multiple.values()) if multiple else 1
 
     def _sample(self, index: int, example: Point) -> Point:
         """Moves the constrained variables away from the example one by one, as far as the constraints allow."""
@@ -214,11 +221,10 @@ class Facts:
 
     def _learn(self, relation: Relation) -> None:
         """Tells the algebra what a relation says of a single term."""
-        terms = variable_part(relation.poly)
-        if len(terms) != 1:
-            self._is_relational |= bool(terms)
+        if (count := len(relation.poly) - (ONE in relation.poly)) != 1:
+            self._is_relational |= count > 1
             return
-        ((term, coefficient),) = terms.items()
+        ((term, coefficient),) = variable_part(relation.poly).items()
         self._is_relational |= term.op is not VARIABLE
         for sign in (1, -1) if relation.is_equation else (1,):
             bound = sign * relation.poly.get(ONE, 0) // abs(coefficient)
@@ -263,30 +269,29 @@ class _Sample(Point):
         return low
 
 
-def assume(comparisons: Sequence[Comparison], budget: Budget) -> Facts:
+def assume(constraints: Sequence[Source], budget: Budget) -> Facts:
     """The facts of some constraints, in an algebra of their own. Raises `Contradiction`."""
     algebra = Algebra()
-    reader = Reader(algebra, algebra.variable)
-    return Facts(algebra, [reader.constraint(comparison) for comparison in comparisons], budget)
+    return Facts(algebra, [*map(Reader(algebra).constraint, constraints)], budget)
 
 
-def contradiction_error(comparisons: Sequence[Comparison]) -> ValueError:
+def contradiction_error(constraints: Sequence[Source]) -> ValueError:
     """Names constraints that clash. It drops the others in ever smaller groups, for as long as the work lasts."""
     budget = Budget(limits.QUESTION_WORK // 2)
-    clash = list(comparisons)
+    clash = list(constraints)
     group = len(clash)
     while group > 1 and budget.left > 0:
         group = (group + 1) // 2
         for start in reversed(range(0, len(clash), group)):
             rest = clash[:start] + clash[start + group :]
             try:
-                budget.spend(8 * sum(len(comparison.source.tokens) for comparison in rest))
+                budget.spend(8 * sum(len(source.tokens) for source in rest))
                 assume(rest, budget)
             except Contradiction:
                 clash = rest
             except Undecided:
                 break
-    *others, last = (repr(comparison.source.text) for comparison in clash)
+    *others, last = (repr(source.text) for source in clash)
     if not others:
         return ValueError(f"Unsatisfiable constraint: {last} is contradictory for integers of at least 1.")
     clashing = f"{', '.join(others)} and {last}"

@@ -11,7 +11,7 @@ from jaxact._src.compat import shapes_internals
 from jaxact._src.shapes.dimension import Dim, Size, adopt, make_size
 from jaxact._src.shapes.polynomial import MAX, MIN
 from jaxact._src.shapes.scope import SymbolicScope
-from jaxact._src.shapes.syntax import Source, parse_shape
+from jaxact._src.shapes.syntax import Source
 
 
 def symbolic_shape(
@@ -40,11 +40,10 @@ def symbolic_shape(
     elif not isinstance(scope, SymbolicScope):
         raise TypeError(f"`scope` must be a jaxact.shapes.SymbolicScope, not {type(scope)}.")
     source = Source("..." if spec is None else spec)
-    reader = scope._reader()
     shape: list[Any] = []
-    for dimension, index in parse_shape(source):
+    for dimension, index in source.dimensions(scope._reader()):
         if not isinstance(dimension, str):
-            size = make_size(reader.expression(dimension, source), scope)
+            size = make_size(dimension, scope)
             if like is not None and isinstance(size, int) and list(like[len(shape) :][:1]) not in ([size], [None]):
                 raise source.error(index, f"the size {size} does not match like={like}")
             shape.append(size)

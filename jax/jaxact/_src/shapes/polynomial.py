@@ -83,8 +83,8 @@ class Operation(Term):
     def __init__(self, op: str, x: Poly, y: Poly) -> None:
         size, depth = 1, 0
         for operand in x, y:
-            for term, coefficient in operand.items():
-                size += term.size + (coefficient.bit_length() >> 5)
+            for term in operand:
+                size += term.size + (operand[term].bit_length() >> 5)
                 if term.depth > depth:
                     depth = term.depth
         if depth >= limits.MAX_DEPTH:
@@ -174,7 +174,10 @@ def shift(x: Poly, amount: int) -> Poly:
 
 
 def times(x: Poly, scale: int) -> Poly:
-    return {term: coefficient * scale for term, coefficient in x.items()} if scale else {}
+    product = {}
+    for term in x if scale else ():
+        product[term] = x[term] * scale
+    return product
 
 
 def below(x: Poly) -> Poly:
@@ -207,6 +210,8 @@ def cofactor(term: Term, divisor: Term) -> Term | None:
 
 
 def multiply(x: Poly, y: Poly) -> Poly:
+    if ONE in x and len(x) == 1:
+        return times(y, x[ONE])
     if len(x) * len(y) > limits.MAX_PRODUCT_TERMS:
         raise limits.LimitError(f"a product may expand to at most {limits.MAX_PRODUCT_TERMS:,} terms")
     total = times(y, x[ONE]) if ONE in x else {}

@@ -9,19 +9,9 @@ from jaxact._src.shapes import limits
 from jaxact._src.shapes.facts import Contradiction, Facts, assume, contradiction_error
 from jaxact._src.shapes.limits import Budget, LimitError, Undecided
 from jaxact._src.shapes.polynomial import FLOORDIV, MAX, MIN, MOD, Point, to_text
-from jaxact._src.shapes.reader import NEGATIONS, Reader, parse_constraints, relations_for
+from jaxact._src.shapes.reader import NEGATIONS, Reader, relations_for, sources_of
 from jaxact._src.shapes.search import Relation
-from jaxact._src.shapes.syntax import (
-    ADD,
-    MULTIPLY,
-    NAME,
-    NUMBER,
-    POWER,
-    SUBTRACT,
-    Comparison,
-    parse_comparison,
-    run,
-)
+from jaxact._src.shapes.syntax import ADD, MULTIPLY, POWER, SUBTRACT, Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +40,6 @@ class Unknown:
 
 
 _INTEGER_MEANINGS: dict[str, Callable[..., Any]] = {
-    NUMBER: int,
     ADD: operator.add,
     SUBTRACT: operator.sub,
     MULTIPLY: operator.mul,
@@ -81,25 +70,24 @@ def prove(claim: str, constraints: Sequence[str] = ()) -> Proved | Refuted | Unk
       ValueError: if some text does not parse, or the constraints contradict each other.
     """
     try:
-        comparison = parse_comparison(claim)
-        premises = parse_constraints(constraints)
+        source, premises = Source(claim), sources_of(constraints)
         facts = assume(premises, Budget(limits.QUESTION_WORK))
-        return _decide(comparison, premises, facts, Budget(limits.QUESTION_WORK))
+        return _decide(source, premises, facts, Budget(limits.QUESTION_WORK))
     except Contradiction:
         raise contradiction_error(premises) from None
     except (LimitError, Undecided) as error:
         return Unknown(str(error))
 
 
-def _decide(claim: Comparison, premises: list[Comparison], facts: Facts, budget: Budget) -> Proved | Refuted | Unknown:
+def _decide(claim: Source, premises: list[Source], facts: Facts, budget: Budget) -> Proved | Refuted | Unknown:
     algebra = facts.algebra
 
     def values_at(point: Point) -> dict[str, int]:
-        names = {name for comparison in [claim, *premises] for name in comparison.names()}
+        names = {name for source in [claim, *premises] for name in source.names()}
         return {name: point.value(algebra.variable(name)) for name in sorted(names)}
 
-    reader = Reader(algebra, algebra.variable)
-    links = reader.links(claim)
+    reader = Reader(algebra)
+    links = claim.comparisons(reader)
     divisors = [divisor for divisor in reader.divisors if not algebra.intervals.at_least(divisor, 1)]
     defined = [reader.nonzero(divisor) for divisor in divisors]
     failures = [failure for left, op, right in links for failure in relations_for(left, NEGATIONS[op], right)]
@@ -119,8 +107,22 @@ def describe(values: dict[str, int]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
-def _holds(comparison: Comparison, values: dict[str, int]) -> bool:
+@dataclasses.dataclass(frozen=True)
+class _Integers:
+    """The meaning of text where its variables have values."""
+
+    values: dict[str, int]
+
+    def variable(self, name: str) -> int:
+        return self.values[name]
+
+    def number(self, value: int) -> int:
+        return value
+
+    def apply(self, op: str, x: int, y: int) -> int:
+        return _INTEGER_MEANINGS[op](x, y)
+
+
+def _holds(source: Source, values: dict[str, int]) -> bool:
     """Evaluates the text as it was written, apart from all simplification."""
-    meanings: dict[str, Any] = _INTEGER_MEANINGS | {NAME: values.__getitem__}
-    sides = [run(side, meanings, comparison.source) for side in comparison.sides]
-    return all(meanings[op](left, right) for left, op, right in zip(sides, comparison.operators, sides[1:]))
+    return all(_INTEGER_MEANINGS[op](left, right) for left, op, right in source.comparisons(_Integers(values)))

@@ -14,11 +14,11 @@ import jax
 from jaxact._src.compat import shapes_internals
 from jaxact._src.shapes import limits, stock
 from jaxact._src.shapes.algebra import Algebra
-from jaxact._src.shapes.definitions import Variables, read_constraints
+from jaxact._src.shapes.definitions import read_constraints
 from jaxact._src.shapes.facts import Contradiction, Facts, contradiction_error
 from jaxact._src.shapes.limits import Budget
 from jaxact._src.shapes.polynomial import Term, as_constant
-from jaxact._src.shapes.reader import Reader, parse_constraints
+from jaxact._src.shapes.reader import Reader, sources_of
 from jaxact._src.shapes.simplify import Simplifier
 
 # Lets a scope that was pickled come back as itself, so that its dimensions still equal their copies.
@@ -43,15 +43,14 @@ class SymbolicScope(jax.export.SymbolicScope):
     _initialized = True
 
     def __init__(self, constraints: Sequence[str] = ()) -> None:
-        comparisons = parse_constraints(constraints)
-        self.constraints = tuple([comparison.source.text for comparison in comparisons])
         algebra = Algebra()
-        self._variables = Variables(algebra)
-        self._checks = read_constraints(comparisons, algebra, self._variables) if comparisons else []
+        sources = sources_of(constraints)
+        self.constraints = tuple([source.text for source in sources])
+        self._checks = read_constraints(sources, algebra) if sources else []
         try:
             self._facts = Facts(algebra, self._checks, Budget(limits.QUESTION_WORK))
         except Contradiction:
-            raise contradiction_error(comparisons) from None
+            raise contradiction_error(sources) from None
         self._simplifier = Simplifier(self._facts)
         # Each leading term, as a dimension.
         self._units: dict[Term, Any] = {}
@@ -74,7 +73,7 @@ class SymbolicScope(jax.export.SymbolicScope):
 
     def _reader(self) -> Reader:
         """Reads the dimensions of one shape, which share one limit of work."""
-        return Reader(Simplifier(self._facts, Budget(limits.TEXT_WORK)), self._variables.__getitem__)
+        return Reader(self._facts.algebra, Simplifier(self._facts, Budget(limits.TEXT_WORK)))
 
     # What JAX's export machinery reads.
 

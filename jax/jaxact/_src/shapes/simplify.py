@@ -14,6 +14,7 @@ from jaxact._src.shapes.polynomial import (
     Point,
     Poly,
     Term,
+    add,
     as_constant,
     below,
     replace,
@@ -52,9 +53,9 @@ class Simplifier:
 
     def extremum(self, op: str, x: Poly, y: Poly) -> Poly:
         facts = self._facts
-        gap = subtract(x, y)
+        gap = add(x, y, -1)
         if facts.intervals_are_exact(gap):
-            return self._algebra.extremum(op, x, y)
+            return self._algebra.extremum(op, x, y, gap)
         budget = self._budget()
         if facts.is_nonnegative(gap, budget):
             return self._gathered(x if op is MAX else y)

@@ -1,22 +1,19 @@
-"""Reads shapes and comparisons into postfix programs. Nothing here recurses, so any nesting can be read."""
+"""The grammar of shapes and comparisons. Text is evaluated as it is read, with no recursion, so any nesting will do."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from jaxact._src.shapes import limits
 from jaxact._src.shapes.polynomial import FLOORDIV, MAX, MIN, MOD
 
-NUMBER, NAME, ADD, SUBTRACT, MULTIPLY, POWER = "number", "name", "+", "-", "*", "^"
+ADD, SUBTRACT, MULTIPLY, POWER = "+", "-", "*", "^"
 PLACEHOLDERS = ("_", "...")
-
-# A step is what to do, its number or name, and the index of its token.
-type Program = list[tuple[str, Any, int]]
 
 _TOKEN = re.compile(r"\w+|[-+,()]|\*\*?|//|[<>=!]=|\.\.\.|\S")
 _AMBIGUOUS_POWER = re.compile(r"[-+*]-\d+")
 _FUNCTIONS = {name: name for name in (FLOORDIV, MOD, MAX, MIN)}
 _SIGN_PRECEDENCE = 3
+_FEW_DIGITS = 20
 _OPERATORS = {
     "+": (1, ADD),
     "-": (1, SUBTRACT),
@@ -28,7 +25,10 @@ _OPERATORS = {
     "^": (4, POWER),
     "**": (4, POWER),
 }
+_NO_OPERATOR = 1, ""
 _COMPARISONS = {op: op for op in ("==", "!=", "<", "<=", ">", ">=")} | {"≠": "!=", "≤": "<=", "≥": ">="}
+_ENDS = {",", "", *_COMPARISONS}
+_RESERVED = {"_", *_FUNCTIONS}
 _BRACKETS = {"(": ")", "[": "]"}
 _HINTS = {
     "/": "write '//' to divide",
@@ -39,8 +39,18 @@ _HINTS = {
 }
 
 
+class Meaning[T](Protocol):
+    """What the parts of an expression stand for. An operation that has no value raises `ArithmeticError`."""
+
+    def variable(self, name: str) -> T: ...
+    def number(self, value: int) -> T: ...
+    def apply(self, op: str, x: T, y: T) -> T: ...
+
+
 class Source:
     """One string, and its tokens. The last token is empty."""
+
+    __slots__ = ("text", "tokens")
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -48,7 +58,8 @@ class Source:
         if len(text) > limits.MAX_CHARACTERS:
             raise limits.LimitError(f"an expression may have at most {limits.MAX_CHARACTERS:,} characters")
         self.text = text
-        self.tokens: list[str] = [*_TOKEN.findall(text), ""]
+        self.tokens: list[str] = _TOKEN.findall(text)
+        self.tokens.append("")
 
     def error(self, index: int, problem: str) -> ValueError:
         """An error that points at token `index`."""
@@ -81,59 +92,109 @@ class Source:
                 first, end = first + 1, end - 1
         return first, end
 
-    def expression(self, index: int) -> tuple[Program, int]:
-        """The expression that starts at token `index`, and the index after it. This is the shunting-yard algorithm."""
-        tokens = self.tokens
-        program: Program = []
-        # Operators that wait for their right operand, by precedence. An open parenthesis has precedence 0, and holds
-        # its function's name and the number of commas so far.
-        waiting: list[tuple[int, str, int, int]] = []
-        while True:
-            token = tokens[index]
-            if token in _FUNCTIONS:
-                if tokens[index + 1] != "(":
-                    raise self.unexpected(index + 1, f"'(' after {token}")
-                waiting.append((0, _FUNCTIONS[token], 0, index))
-                index += 2
-                continue
-            if token.isidentifier() and token != "_":
-                program.append((NAME, token, index))
-            elif token[:1].isdecimal():
-                program.append((NUMBER, self._number(index), index))
-            else:
-                if token == "(":
-                    waiting.append((0, "", 0, index))
-                elif _OPERATORS.get(token) == (1, SUBTRACT):
-                    program.append((NUMBER, 0, index))
-                    waiting.append((_SIGN_PRECEDENCE, SUBTRACT, 0, index))
-                elif token != "+":
-                    raise self.unexpected(index, "a number, a name or '('")
-                index += 1
-                continue
+    def names(self) -> list[str]:
+        return [token for token in self.tokens if token.isidentifier() and token not in _RESERVED]
 
+    def expression[T](self, index: int, meaning: Meaning[T]) -> tuple[T, int]:
+        """The value of the expression that starts at token `index`, and the index after it, by operator precedence."""
+        tokens = self.tokens
+        if tokens[index].isidentifier() and tokens[index + 1] in _ENDS and tokens[index] not in _RESERVED:
+            return meaning.variable(tokens[index]), index + 1  # Most expressions are one name.
+        # Each operation that waits for its right operand: its precedence, its name, its left operand and its token.
+        # An open parenthesis has precedence 0 and no operand, and each comma of a function has precedence 0.
+        waiting: list[tuple[int, str, Any, int]] = []
+        try:
             while True:
-                index += 1
                 token = tokens[index]
-                precedence, op = _OPERATORS.get(token, (1, ""))
-                while waiting and waiting[-1][0] >= precedence and op is not POWER:
-                    program.append(waiting.pop()[1:])
-                if token == "^" and index > 2 and _AMBIGUOUS_POWER.fullmatch("".join(tokens[index - 3 : index])):
-                    raise self.error(index, "JAX reads -2^2 as (-2)^2 here, and Python as -(2^2); add parentheses")
-                if op:
-                    waiting.append((precedence, op, 0, index))
-                    break
-                if not waiting:
-                    return program, index
-                _, function, commas, start = waiting.pop()
-                if token == "," and function and (not commas or function is MAX or function is MIN):
-                    waiting.append((0, function, commas + 1, start))
-                    break
-                if token != ")" or (function and not commas):
-                    if token == "(" and tokens[index - 1].isidentifier():
-                        raise self.after_expression(index, "")
-                    raise self.unexpected(index, "an operator or " + ("','" if function and not commas else "')'"))
-                program += [(function, 0, start)] * commas
+                if token in _FUNCTIONS:
+                    if tokens[index + 1] != "(":
+                        raise self.unexpected(index + 1, f"'(' after {token}")
+                    waiting.append((0, _FUNCTIONS[token], None, index))
+                    index += 2
+                    continue
+                if token.isidentifier() and token != "_":
+                    value = meaning.variable(token)
+                elif token.isdecimal() and len(token) < _FEW_DIGITS:
+                    value = meaning.number(int(token))
+                elif token[:1].isdecimal():
+                    value = meaning.number(self._number(index))
+                else:
+                    if token == "(":
+                        waiting.append((0, "", None, index))
+                    elif _OPERATORS.get(token) == (1, SUBTRACT):
+                        waiting.append((_SIGN_PRECEDENCE, SUBTRACT, meaning.number(0), index))
+                    elif token != "+":
+                        raise self.unexpected(index, "a number, a name or '('")
+                    index += 1
+                    continue
+
+                while True:
+                    index += 1
+                    token = tokens[index]
+                    precedence, op = _OPERATORS.get(token, _NO_OPERATOR)
+                    if op is POWER:
+                        self._refuse_ambiguous_power(index)
+                    else:
+                        while waiting and waiting[-1][0] >= precedence:
+                            _, earlier, left, start = waiting.pop()
+                            value = meaning.apply(earlier, left, value)
+                    if op:
+                        waiting.append((precedence, op, value, index))
+                        break
+                    if not waiting:
+                        return value, index
+                    _, function, left, start = waiting[-1]
+                    if token == "," and function and (left is None or function is MAX or function is MIN):
+                        waiting.append((0, function, value, start))
+                        break
+                    if token != ")" or (function and left is None):
+                        raise self.after_expression(index, "','" if function and left is None else "')'")
+                    while (left := waiting.pop()[2]) is not None:
+                        value = meaning.apply(function, left, value)
+                index += 1
+        except ArithmeticError as error:
+            raise self.error(start, str(error)) from error
+
+    def comparisons[T](self, meaning: Meaning[T], *, is_constraint: bool = False) -> list[tuple[T, str, T]]:
+        """Each link of a chain such as `a <= b < c`."""
+        index, end = self.span()
+        left, index = self.expression(index, meaning)
+        links: list[tuple[T, str, T]] = []
+        while index != end or not links:
+            operator = _COMPARISONS.get(self.tokens[index])
+            if operator is None:
+                raise self.after_expression(index, "a comparison such as '>='")
+            if is_constraint and operator == "!=":
+                raise self.error(index, "a constraint uses '>=', '<=', '==', '>' or '<'")
+            right, index = self.expression(index + 1, meaning)
+            links.append((left, operator, right))
+            left = right
+        return links
+
+    def dimensions[T](self, meaning: Meaning[T]) -> list[tuple[T | str, int]]:
+        """Each dimension of a shape, as a value or a placeholder, with the index of its first token."""
+        tokens = self.tokens
+        index, end = self.span()
+        dimensions: list[tuple[T | str, int]] = []
+        while index < end:
+            start = index
+            if (token := tokens[index]) in PLACEHOLDERS:
+                dimensions.append((token, start))
+                index += 1
+            else:
+                value, index = self.expression(index, meaning)
+                dimensions.append((value, start))
+            if index < end and tokens[index] != ",":
+                raise self.after_expression(index, "','")
             index += 1
+            if token == "..." and index < end:
+                raise self.error(start, "'...' must come last")
+        return dimensions
+
+    def _refuse_ambiguous_power(self, index: int) -> None:
+        tokens = self.tokens
+        if tokens[index] == "^" and index > 2 and _AMBIGUOUS_POWER.fullmatch("".join(tokens[index - 3 : index])):
+            raise self.error(index, "JAX reads -2^2 as (-2)^2 here, and Python as -(2^2); add parentheses")
 
     def after_expression(self, index: int, expected: str) -> ValueError:
         if self.tokens[index] == "(" and self.tokens[index - 1].isidentifier():
@@ -148,68 +209,3 @@ class Source:
             return int(token)
         except ValueError:
             raise self.error(index, f"{token!r} is neither a whole number nor a name; write '*' to multiply") from None
-
-
-class Comparison(NamedTuple):
-    """A chain such as `a <= b < c`."""
-
-    source: Source
-    sides: list[Program]
-    operators: list[str]
-
-    def names(self) -> list[str]:
-        return [name for side in self.sides for name in names_in(side)]
-
-
-def names_in(program: Program) -> list[str]:
-    return [name for step, name, _ in program if step is NAME]
-
-
-def parse_shape(source: Source) -> list[tuple[Program | str, int]]:
-    """Each dimension, as a program or a placeholder, with the index of its first token."""
-    index, end = source.span()
-    dimensions: list[tuple[Program | str, int]] = []
-    while index < end:
-        start = index
-        dimension: Program | str = source.tokens[index]
-        dimension, index = (dimension, index + 1) if dimension in PLACEHOLDERS else source.expression(index)
-        dimensions.append((dimension, start))
-        if index < end and source.tokens[index] != ",":
-            raise source.after_expression(index, "','")
-        index += 1
-        if dimension == "..." and index < end:
-            raise source.error(start, "'...' must come last")
-    return dimensions
-
-
-def parse_comparison(text: str, *, is_constraint: bool = False) -> Comparison:
-    source = Source(text)
-    index, end = source.span()
-    comparison = Comparison(source, [], [])
-    while True:
-        side, index = source.expression(index)
-        comparison.sides.append(side)
-        if index == end and comparison.operators:
-            return comparison
-        operator = _COMPARISONS.get(source.tokens[index])
-        if operator is None:
-            raise source.after_expression(index, "a comparison such as '>='")
-        if operator == "!=" and is_constraint:
-            raise source.error(index, "a constraint uses '>=', '<=', '==', '>' or '<'")
-        comparison.operators.append(operator)
-        index += 1
-
-
-def run(program: Program, meanings: Mapping[str, Callable[..., Any]], source: Source) -> Any:
-    """The value of a program, given the meaning of each kind of step."""
-    stack: list[Any] = []
-    for step, argument, index in program:
-        if step is NAME or step is NUMBER:
-            stack.append(meanings[step](argument))
-        else:
-            right = stack.pop()
-            try:
-                stack[-1] = meanings[step](stack[-1], right)
-            except ArithmeticError as error:
-                raise source.error(index, str(error)) from error
-    return stack[0]
