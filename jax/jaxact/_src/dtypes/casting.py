@@ -44,9 +44,10 @@ def _cast(x: Array, target: TypeInfo, saturate: bool, out: ndarray | None, seed:
         words = None if seed is None else _seed_words(seed)
         return traced_cast.cast(traced_cast.checked_operand(x), words, target, bool(saturate))
     number = None if seed is None else _seed_number(seed)
-    return placement.run_natively(
-        lambda out: _jaxact.cast(np.asarray(x), target.dtype, saturate, number, out), x, x.shape, target.dtype, out
-    )
+    values, dtype = placement.to_numpy(x), target.dtype
+    if out is not None or values is x:
+        return _jaxact.cast(values, dtype, saturate, number, out)
+    return placement.same_kind(x, _jaxact.cast(values, dtype, saturate, number, placement.empty_for(x, x.shape, dtype)))
 
 
 def _is_key(seed: object) -> bool:
