@@ -142,6 +142,28 @@ class CheckFunctionTest(parameterized.TestCase):
         report = check_function(jax.grad(lambda x: identity(x).sum()), SIZES, array(8))
         self.assertEqual(marked(report), [("unknown_axis",) * 2])
 
+    @parameterized.product(
+        (
+            {"rows": 2, "spec": P("data"), "kind": "indivisible"},
+            {"rows": 6, "spec": P(("data", "model")), "kind": "indivisible"},
+            {"rows": 8, "spec": P(None, None, "data"), "kind": "too_long"},
+            {"rows": 8, "spec": P("batch"), "kind": "unknown_axis"},
+        ),
+        check_vma=(True, False),
+        axis_type=(jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit),
+    )
+    def test_shapes_stay_true_after_a_bad_input_spec(self, rows, spec, kind, check_vma, axis_type):
+        def function(x):
+            def body(x):
+                return jnp.sin(x) * psum(x.sum())
+
+            y = jax.shard_map(body, in_specs=spec, out_specs=P("data"), check_vma=check_vma)(x)
+            return with_sharding_constraint(y, P())
+
+        report = check_function(function, AbstractMesh((4, 2), tuple(SIZES), (axis_type,) * 2), array(rows, 4))
+        self.assertEqual(found(report), [("in_specs[0]", kind)])
+        self.assertEqual([leaf.shape for leaf in report.leaves], [(rows, 4)] * 3)
+
     def test_an_axis_of_one_device_is_replicated(self):
         self.assertEmpty(check_function(unchecked(jnp.sum), {"data": 1}, array(8)).problems)
 

@@ -8,13 +8,14 @@ from jax.experimental.layout import Format
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 
 from jaxact._src.compat.spec_interception import ShardMapCall, Stock
+from jaxact._src.sharding.divisibility import remainder_problem
 from jaxact._src.sharding.layout import Leaf, lay_out
 from jaxact._src.sharding.meshes import governing_mesh, mesh_problems
 from jaxact._src.sharding.problems import Kind, Problem, Severity, has_error
 from jaxact._src.sharding.replication import Unreplicated, not_replicated
 from jaxact._src.sharding.sizes import Size
 from jaxact._src.sharding.source import Source, current_source, source_of, source_of_function
-from jaxact._src.sharding.split import Split, Usage, format_spec, named_axes, split
+from jaxact._src.sharding.split import Split, Usage, axes_in, format_spec, named_axes, split
 from jaxact._src.sharding.trees import Pairing
 
 
@@ -40,6 +41,8 @@ class CallChecker:
         self._mesh = mesh
         self._meshes_seen: set[Mesh | AbstractMesh] = set()
         self._outputs: dict[Source | None, list[_Outputs]] = {}
+        # For each open `shard_map`, the axes that it is traced without, since an input cannot be split over them.
+        self._dropped_axes: list[set[Any]] = []
         self._replication_limit = replication_limit
         self._invalid_shardings: dict[tuple[Mesh | AbstractMesh, PartitionSpec], Source | None] = {}
 
@@ -71,6 +74,8 @@ class CallChecker:
     def shard_map_inputs(self, call: ShardMapCall, specs: Any, values: Any) -> tuple[list[Any], bool]:
         source, usage = _source_of(call), Usage.shard_map(call.mesh, call.mapped_axes)
         flat, all_valid = [], True
+        dropped: set[Any] = set()
+        is_missing_an_axis = False
         for path, spec, value in self._pair("in_specs", specs, values, source):
             if isinstance(spec, PartitionSpec) and (array := _array_type(value)) is not None:
                 found = split(spec, usage)
@@ -79,17 +84,19 @@ class CallChecker:
                     self._record([problem], path, source)
                     valid = False
                 all_valid &= valid
+                dropped |= _unusable_axes(found, array.shape)
+                is_missing_an_axis |= len(named_axes(found.repaired)) < len(named_axes(spec))
                 spec = _within_rank(found.repaired, array.ndim)
-                if not valid and call.needs_sharded_inputs:
-                    # The input will be resharded to this, and that takes even shards.
-                    dimensions = zip(spec.partitions, array.shape, found.ways)
-                    spec = spec.update([entry if size % ways == 0 else None for entry, size, ways in dimensions])
             flat.append(spec)
-        return flat, all_valid
+        if is_missing_an_axis:  # Any axis that no input has may be the one that was meant.
+            dropped |= set(usage.axes).difference(*(named_axes(s) for s in flat if isinstance(s, PartitionSpec)))
+        self._dropped_axes.append(dropped)
+        return [_without(spec, dropped) for spec in flat], all_valid
 
     def shard_map_outputs(self, call: ShardMapCall, specs: Any, values: Any) -> tuple[list[Any], bool]:
         source, usage = _source_of(call), Usage.shard_map(call.mesh, call.mapped_axes)
-        flat, paths, all_valid = [], [], True
+        dropped = self._dropped_axes.pop()
+        flat, paths, all_valid = [], [], not dropped
         for path, spec, value in self._pair("out_specs", specs, values, source):
             paths.append(path)
             if spec is None:
@@ -97,14 +104,21 @@ class CallChecker:
                 spec = PartitionSpec()
             if isinstance(spec, PartitionSpec) and (shard := _array_type(value)) is not None:
                 found = split(spec, usage)
-                shape = (*(size * ways for size, ways in zip(shard.shape, found.ways)), *shard.shape[len(found.ways) :])
-                valid = self._lay_out(path, source, spec, found, usage, shape, shard.dtype)
+                traced = _without(found.repaired, dropped)
+                parts = split(traced, usage).ways
+                shape = (*(size * ways for size, ways in zip(shard.shape, parts)), *shard.shape[len(parts) :])
+                if parts == found.ways:
+                    valid = self._lay_out(path, source, spec, found, usage, shape, shard.dtype)
+                else:  # Its shard follows from an input's, which is in error.
+                    self.leaves[Leaf(path, source, shape, shard.dtype, spec)] = None
+                    self._record(found.problems, path, source)
+                    valid = False
                 # Under check_vma=True, a value's type lists the axes along which it may differ.
                 varying = [axis for axis in usage.axes if axis in shard.manual_axis_type.varying - named_axes(spec)]
                 if valid and varying:
                     self._record([not_replicated(varying)], path, source)
                 all_valid &= valid and not varying
-                spec = _within_rank(found.repaired, shard.ndim)
+                spec = _within_rank(traced, shard.ndim)
             flat.append(spec)
         self._outputs.setdefault(source_of(call.source_info), []).append(_Outputs(source, tuple(flat), paths))
         return flat, all_valid
@@ -179,7 +193,7 @@ class CallChecker:
         dtype: Any,
     ) -> bool:
         """Records an array and its problems, and says whether it is free of errors."""
-        leaf, problems = lay_out(spec, found, usage, shape, dtype, self._replication_limit)
+        leaf, problems = lay_out(spec, found, usage, self._replication_limit, shape, dtype)
         self.leaves[leaf.at(path, source)] = None
         self._record(problems, path, source)
         return not has_error(problems)
@@ -212,6 +226,23 @@ def _array_type(value: Any) -> Any:
     """The type of `value` if it is an array, and `None` for a token or anything else that has no shape."""
     value_type = jax.typeof(value)
     return value_type if hasattr(value_type, "shape") else None
+
+
+def _unusable_axes(found: Split, shape: tuple[Size, ...]) -> set[Any]:
+    """The axes that a spec gives to a dimension which they do not divide, or which the array does not have."""
+    entries = [*map(axes_in, found.repaired.partitions)]
+    return {
+        axis
+        for dimension, (axes, ways) in enumerate(zip(entries, found.ways))
+        if dimension >= len(shape) or (ways > 1 and remainder_problem(0, shape[dimension], axes, ways, Severity.ERROR))
+        for axis in axes
+    }
+
+
+def _without(spec: Any, axes: set[Any]) -> Any:
+    if not axes or not isinstance(spec, PartitionSpec):
+        return spec
+    return spec.update([[axis for axis in axes_in(entry) if axis not in axes] for entry in spec.partitions])
 
 
 def _within_rank(spec: PartitionSpec, rank: int) -> PartitionSpec:

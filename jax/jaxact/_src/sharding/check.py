@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 from jaxact._src.sharding.annotations import Annotation
 from jaxact._src.sharding.collector import collector_paused
@@ -16,9 +17,12 @@ from jaxact._src.sharding.meshes import MeshLike, as_abstract_mesh, governing_me
 from jaxact._src.sharding.problems import Kind, Problem
 from jaxact._src.sharding.report import Report
 from jaxact._src.sharding.sizes import Bytes, Size, format_bytes, is_size, parse_bytes
-from jaxact._src.sharding.split import Split, Usage, split
+from jaxact._src.sharding.split import Usage, split
 from jaxact._src.sharding.totals import Totals, totals_of
 from jaxact._src.sharding.trees import Pairing
+
+# From an array's shape, dtype and path, under one annotation.
+type _Layout = Callable[[tuple[Size, ...], Any, str], tuple[Leaf, list[Problem]]]
 
 
 @collector_paused()
@@ -72,33 +76,29 @@ class _Placer:
         self._mesh = mesh
         self._replication_limit = replication_limit
         self._meshes_seen: set[Any] = set()
-        self._read = functools.cache(self._read_annotation)
-        self._lay_out = functools.lru_cache(maxsize=4096)(self._lay_out_array)
+        self._layout_for = functools.cache(self._make_layout)
 
     def place(self, path: str, annotation: Annotation | None, array: Any) -> None:
-        if isinstance(annotation, NamedSharding) and annotation.mesh not in self._meshes_seen:
+        shape, dtype = tuple(array.shape), array.dtype
+        for size in shape:
+            if type(size) is not int or size < 0:
+                if all(map(is_size, shape)):
+                    shape = tuple(size if jax.export.is_symbolic_dim(size) else int(size) for size in shape)
+                else:
+                    self.problems.append(_not_whole(shape).at(path))
+                    annotation = None
+                break
+        if annotation is None:
+            self.leaves.append(Leaf(path, None, shape, dtype))
+            return
+        if type(annotation) is NamedSharding and annotation.mesh not in self._meshes_seen:
             self._meshes_seen.add(annotation.mesh)
             self.problems += [problem.at(path) for problem in mesh_problems(annotation.mesh, self._mesh)]
-        leaf, problems = self._lay_out(annotation, tuple(array.shape), array.dtype)
-        self.leaves.append(leaf.at(path))
-        for problem in problems:
-            self.problems.append(problem.at(path))
+        leaf, problems = self._layout_for(annotation)(shape, dtype, path)
+        self.leaves.append(leaf)
+        self.problems += problems
 
-    def _lay_out_array(
-        self, annotation: Annotation | None, shape: tuple[Size, ...], dtype: Any
-    ) -> tuple[Leaf, list[Problem]]:
-        if not all(type(size) is int and size >= 0 for size in shape):
-            if not all(map(is_size, shape)):
-                message = f"The shape {shape} has a size that is not a whole number."
-                return Leaf("", None, shape, dtype), [Problem(Kind.NOT_AN_ARRAY, message, "Give integers from 0 up.")]
-            shape = tuple(size if jax.export.is_symbolic_dim(size) else int(size) for size in shape)
-        if annotation is None:
-            return Leaf("", None, shape, dtype), []
-        on_host = isinstance(annotation, NamedSharding) and annotation.memory_kind == "pinned_host"
-        leaf, problems = lay_out(*self._read(annotation), shape, dtype, None if on_host else self._replication_limit)
-        return leaf._replace(bytes_per_device=0) if on_host else leaf, problems
-
-    def _read_annotation(self, annotation: Annotation) -> tuple[PartitionSpec, Split, Usage]:
+    def _make_layout(self, annotation: Annotation) -> _Layout:
         problems: list[Problem] = []
         if isinstance(annotation, NamedSharding):
             spec, mesh = annotation.spec, governing_mesh(annotation.mesh, self._mesh)
@@ -106,7 +106,24 @@ class _Placer:
             (spec, problems), mesh = self.resolver.resolve(annotation), self._mesh
         usage = Usage.placement(mesh)
         found = split(spec, usage)
-        return spec, dataclasses.replace(found, problems=(*problems, *found.problems)), usage
+        found = dataclasses.replace(found, problems=(*problems, *found.problems))
+        is_on_host = isinstance(annotation, NamedSharding) and annotation.memory_kind == "pinned_host"
+        direct = functools.partial(lay_out, spec, found, usage, None if is_on_host else self._replication_limit)
+        if found.is_replicated and not is_on_host:
+            return direct  # There is less to work out than a cache would cost.
+        cached = functools.lru_cache(maxsize=1024)(direct)
+
+        def layout(shape: tuple[Size, ...], dtype: Any, path: str) -> tuple[Leaf, list[Problem]]:
+            leaf, problems = cached(shape, dtype)
+            leaf = leaf._replace(bytes_per_device=0) if is_on_host else leaf
+            return leaf.at(path), problems and [problem.at(path) for problem in problems]
+
+        return layout
+
+
+def _not_whole(shape: tuple[Any, ...]) -> Problem:
+    message = f"The shape {shape} has a size that is not a whole number."
+    return Problem(Kind.NOT_AN_ARRAY, message, "Give integers from 0 up.")
 
 
 def _over_budget(totals: Totals, leaves: list[Leaf]) -> list[Problem]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jax.sharding import AbstractMesh, PartitionSpec
 
 from jaxact._src.sharding.divisibility import remainder_problem
-from jaxact._src.sharding.problems import Kind, Problem, Severity, has_error
+from jaxact._src.sharding.problems import Kind, Problem, has_error
 from jaxact._src.sharding.sizes import Size, array_bytes, format_bytes
 from jaxact._src.sharding.source import Source
 from jaxact._src.sharding.split import Split, Usage, axes_in, format_spec
@@ -34,27 +34,42 @@ class Leaf(NamedTuple):
 
 
 def lay_out(
-    spec: PartitionSpec, split: Split, usage: Usage, shape: tuple[Size, ...], dtype: Any, replication_limit: int | None
+    spec: PartitionSpec,
+    split: Split,
+    usage: Usage,
+    replication_limit: int | None,
+    shape: tuple[Size, ...],
+    dtype: Any,
+    path: str = "",
 ) -> tuple[Leaf, list[Problem]]:
-    """The leaf that an array makes under `spec`, and its problems. Neither has a path yet."""
-    problems = list(split.problems)
+    """The leaf that an array makes under `spec`, and its problems."""
+    problems = [*split.problems]
     if len(split.ways) > len(shape):
         problems.append(_too_long(spec, shape))
+    shard = shape if split.is_replicated else _shard_shape(shape, split, usage, problems)
+    if problems:
+        problems = [problem.at(path) for problem in problems] if path else problems
+        if has_error(problems):
+            return Leaf(path, None, shape, dtype, spec), problems
+
+    size = array_bytes(shard, dtype)
+    if split.is_replicated and replication_limit is not None and type(size) is int and size > replication_limit:
+        problems.append(Problem.warning(Kind.REPLICATED, path, _left_replicated, shape, size, usage))
+    fields = path, None, shape, dtype, spec, shard, size, split.copies, split.is_replicated
+    return tuple.__new__(Leaf, fields), problems
+
+
+def _shard_shape(shape: tuple[Size, ...], split: Split, usage: Usage, problems: list[Problem]) -> tuple[Size, ...]:
     shard = list(shape)
     for dimension, (size, ways) in enumerate(zip(shape, split.ways)):
         if ways > 1:
-            axes = axes_in(split.repaired.partitions[dimension])
-            if problem := remainder_problem(dimension, size, axes, ways, usage.uneven):
-                problems.append(problem)
-                size += ways - 1
+            if type(size) is not int or size % ways:
+                axes = axes_in(split.repaired.partitions[dimension])
+                if problem := remainder_problem(dimension, size, axes, ways, usage.uneven):
+                    problems.append(problem)
+                    size += ways - 1
             shard[dimension] = size // ways
-    if problems and has_error(problems):
-        return Leaf("", None, shape, dtype, spec), problems
-
-    size = array_bytes(shard, dtype)
-    if split.is_replicated and replication_limit is not None and isinstance(size, int) and size > replication_limit:
-        problems.append(_left_replicated(shape, size, usage))
-    return Leaf("", None, shape, dtype, spec, tuple(shard), size, split.copies, split.is_replicated), problems
+    return tuple(shard)
 
 
 def _too_long(spec: PartitionSpec, shape: tuple[Size, ...]) -> Problem:
@@ -68,17 +83,12 @@ def _too_long(spec: PartitionSpec, shape: tuple[Size, ...]) -> Problem:
     )
 
 
-def _left_replicated(shape: tuple[int, ...], size: int, usage: Usage) -> Problem:
+def _left_replicated(shape: tuple[int, ...], size: int, usage: Usage) -> tuple[str, str]:
     spec, ways = _widest_split(tuple([math.gcd(length, usage.mesh.size) for length in shape]), usage.mesh, usage.axes)
     fix = (
         f"{spec} would leave {format_bytes(size // ways)} on each" if ways > 1 else "Pad it so that an axis divides it"
     )
-    return Problem(
-        Kind.REPLICATED,
-        f"All {format_bytes(size)} of this array are on every device.",
-        f"{fix}; or raise replication_limit.",
-        Severity.WARNING,
-    )
+    return f"All {format_bytes(size)} of this array are on every device.", f"{fix}; or raise replication_limit."
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,8 +4,11 @@ import difflib
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from jaxact._src.sharding.source import Source
+
+_new, _set = object.__new__, object.__setattr__
 
 
 class Kind(enum.StrEnum):
@@ -38,7 +41,7 @@ class Severity(enum.StrEnum):
     WARNING = enum.auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Problem:
     """One mistake and its fix. `path` is written as `jax.tree_util.keystr` writes it."""
 
@@ -50,7 +53,27 @@ class Problem:
     source: Source | None = None
 
     def at(self, path: str, source: Source | None = None) -> "Problem":
-        return Problem(self.kind, self.message, self.fix, self.severity, path, source)
+        placed = _new(Problem)  # A frozen dataclass's own constructor takes three times as long.
+        placed.__dict__.update(self.__dict__, path=path, source=source)
+        return placed
+
+    @staticmethod
+    def warning(kind: Kind, path: str, *wording: Any) -> "Problem":
+        """`wording` is a function and its arguments, which give the message and the fix when one is first read."""
+        problem = _new(Problem)
+        _set(problem, "kind", kind)
+        _set(problem, "severity", Severity.WARNING)
+        _set(problem, "path", path)
+        _set(problem, "_wording", wording)
+        return problem
+
+    def __getattr__(self, name: str) -> str:
+        fields = self.__dict__
+        if name not in ("message", "fix") or "_wording" not in fields:
+            raise AttributeError(f"'Problem' object has no attribute {name!r}")
+        words, *args = fields["_wording"]
+        fields["message"], fields["fix"] = words(*args)
+        return fields[name]
 
     def __str__(self) -> str:
         return ": ".join(str(part) for part in (self.source, self.path, f"{self.message} {self.fix}") if part)
