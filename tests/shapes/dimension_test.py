@@ -131,9 +131,16 @@ class DimensionTest(parameterized.TestCase):
         program = f"import sys, pickle; sys.path = {sys.path}; x, y = map(pickle.loads, {pickles}); print(x, x > y)"
         self.assertEqual(subprocess.check_output([sys.executable, "-c", program], text=True), "floordiv(a, 2) True\n")
 
-    def test_a_product_with_a_float_is_put_down_to_the_users_line(self):
-        with self.assertRaisesRegex(TypeError, r"from line \S*dimension_test.py"):
-            jax.eval_shape(lambda x: x[: int(x.shape[0] * 0.5)], jax.ShapeDtypeStruct(symbolic_shape("a"), "f"))
+    @parameterized.parameters(
+        (lambda dim: dim * 0.5, "dim // 2"),
+        (lambda dim: round(0.75 * dim), "dim * 3 // 4"),
+        (lambda dim: dim / 3 + 1, "dim // 3"),
+        (lambda dim: dim * 2.0, "dim * 2"),
+    )
+    def test_an_inexact_size_gets_its_line_and_a_remedy(self, size, remedy):
+        with self.assertRaisesRegex(TypeError, r"from line \S*dimension_test.py") as caught:
+            jax.eval_shape(lambda x: x[: int(size(x.shape[0]))], jax.ShapeDtypeStruct(symbolic_shape("a"), "f"))
+        self.assertEqual(re.findall("write `(.*?)`", str(caught.exception)), [remedy])
 
     @absltest.skipUnless(hasattr(jax.export, "symbolic_dim_bounds"), "This version of JAX does not have it.")
     def test_jax_reads_the_bounds(self):

@@ -72,7 +72,7 @@ ELEMENTARY = ("exp", "exp2", "expm1", "logistic", "log", "log1p", "tanh", "erf")
 ACTIVATIONS = ("softplus", "log_sigmoid", "silu", "gelu")
 
 _ARRAY, _PJIT, _SHARD_MAP = "jax._src.array:ArrayImpl", "jax._src.pjit", "jax._src.shard_map"
-_AD = "jax._src.interpreters.ad"
+_AD, _PARTIAL_EVAL = "jax._src.interpreters.ad", "jax._src.interpreters.partial_eval"
 _BATCHERS = "jax._src.interpreters.batching:fancy_primitive_batchers"
 
 PLACES: dict[str, Attribute | Rule | Body] = {
@@ -81,7 +81,7 @@ PLACES: dict[str, Attribute | Rule | Body] = {
     "run a jaxpr": Attribute(_PJIT, "_pjit_call_impl_python"),
     "prepare the fast path": Attribute(_PJIT, "_get_fastpath_data"),
     "trace for jit": Attribute(_PJIT, "_trace_for_jit"),
-    "trace a rule later": Attribute("jax._src.interpreters.partial_eval", "_memoize", takes=1),
+    "trace a rule later": Attribute(_PARTIAL_EVAL, "_memoize", takes=1),
     "transpose a custom_vjp": Rule(f"{_AD}:fancy_transposes", f"{_AD}:custom_lin_p"),
     "transpose a custom_vjp in jax 0.11.0": Rule(f"{_AD}:primitive_transposes", f"{_AD}:custom_lin_p"),
     "write metadata": Attribute("jax._src.interpreters.mlir", "wrap_xla_metadata_in_place", takes=2),
@@ -114,7 +114,9 @@ PLACES: dict[str, Attribute | Rule | Body] = {
     "call a custom_vjp": Body("jax:custom_vjp", "__call__"),
     # The rounding error
     "convert a value": Body("jax._src.lax.lax", "_convert_element_type"),
-    "fold a conversion": Rule("jax._src.interpreters.partial_eval:const_fold_rules", "jax.lax:convert_element_type_p"),
+    "fold a conversion": Rule(f"{_PARTIAL_EVAL}:const_fold_rules", "jax.lax:convert_element_type_p"),
+    # The symbolic shapes
+    "describe a tracer's origin": Attribute(f"{_PARTIAL_EVAL}:DynamicJaxprTracer", "_origin_msg", takes=1),
     # The sharding checks
     "canonicalize a spec": Attribute("jax._src.partition_spec", "_canonicalize_partitions", takes=1),
     "constrain a sharding": Body("jax.lax", "with_sharding_constraint"),

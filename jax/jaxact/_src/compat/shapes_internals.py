@@ -1,6 +1,7 @@
 """The private names of JAX that the symbolic dimensions use."""
 
 import inspect
+import os
 from typing import Any
 
 from jaxact._src.compat.versions import private_names
@@ -26,13 +27,20 @@ with private_names("shapes"):
 
 def register_dimension_type(cls: Any) -> None:
     """Enters a subclass of `DimExpr` in the tables that JAX keys by exact type."""
-    source_info_util.register_exclusion(inspect.getfile(cls))  # So that JAX's errors name the user's line.
+    # JAX's errors are to name the user's line, and none of the class's package or of this file.
+    for path in os.path.dirname(inspect.getfile(cls)) + os.sep, __file__:
+        source_info_util.register_exclusion(path)
     core.pytype_aval_mappings[cls] = core.pytype_aval_mappings[DimExpr]
     dtypes.register_weak_scalar_type(cls)
     dtypes.python_scalar_types.add(cls)
     dtypes.python_scalar_types_to_dtypes[cls] = dtypes.python_scalar_types_to_dtypes[DimExpr]
     dtypes.register_canonicalize_value_handler(cls, None)
     _einsum_handlers[cls] = _einsum_handlers[DimExpr]
+
+
+def current_line() -> str:
+    """The user's line, as JAX's errors write it."""
+    return source_info_util.summarize(source_info_util.current())
 
 
 def constraint_texts(scope: Any) -> tuple[str, ...]:

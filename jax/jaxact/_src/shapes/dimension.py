@@ -15,7 +15,7 @@ import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 
 from jaxact._src.compat import shapes_internals
-from jaxact._src.shapes import limits, stock
+from jaxact._src.shapes import inexact, limits, stock
 from jaxact._src.shapes.algebra import Algebra
 from jaxact._src.shapes.explain import explain
 from jaxact._src.shapes.limits import Budget, Undecided
@@ -140,6 +140,8 @@ class Dim(shapes_internals.DimExpr):
 
     def __mul__(self, other: Any) -> Any:
         if type(other) is not int or not other:
+            if isinstance(other, float):
+                inexact.note("*", other)
             return self._general_mul(other)
         if other == 1:
             return self
@@ -151,7 +153,11 @@ class Dim(shapes_internals.DimExpr):
         return dim
 
     def __rmul__(self, other: Any) -> Any:
-        return self * other if type(other) is int else self._general_rmul(other)
+        return self * other if type(other) in (int, float) else self._general_rmul(other)
+
+    def __truediv__(self, other: Any) -> Any:
+        inexact.note("/", other)
+        return self.__jax_array__() / other
 
     def __neg__(self) -> Size:
         return self * -1
