@@ -9,6 +9,12 @@ cc_binary(
         "*.h",
     ]),
     copts = COPTS,
+    # The wheel must not need a newer C++ library than a cluster has, nor lend its own to another module.
+    linkopts = [
+        "-l:libstdc++.a",
+        "-Wl,--exclude-libs,ALL",
+        "-Wl,--strip-all",
+    ],
     linkshared = True,
     # Keeps nanobind's state apart from that of the installed jaxlib.
     local_defines = ["NB_DOMAIN=jaxact"],

@@ -9,6 +9,8 @@ import sys
 import rattler
 
 TOOLS = ["bazel==7.7.1", "buildifier", "gtest=1.18", "python=3.13", "uv"]
+# The extension is compiled against an old glibc, so that its wheel installs wherever jaxlib does.
+TOOLS += ["gxx=12", f"sysroot_{rattler.Platform.current()}=2.17"]
 
 
 async def install(prefix: str) -> None:

@@ -2,11 +2,14 @@
 
 import itertools
 import os
+import platform
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+PLATFORM = f"manylinux_2_17_{platform.machine()}"
 
 
 def run_module(*command: str | Path) -> None:
@@ -21,13 +24,16 @@ def main(kind: str, folder: str, *files: str) -> None:
         for source, path in itertools.batched(files, 2):
             (project / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, project / path)
-        os.environ["JAXACT_BUILT_EXTENSION"] = str(project / "jaxlib/_jaxact.abi3.so")
+        if kind == "wheel":
+            os.environ["JAXACT_BUILT_EXTENSION"] = extension = str(project / "jaxlib/_jaxact.abi3.so")
+            # The compiler writes in the path of its own libraries, which users do not have.
+            subprocess.run([Path(sys.executable).with_name("patchelf"), "--remove-rpath", extension], check=True)
         run_module("build", "--no-isolation", f"--{kind}", project)
         (built,) = (project / "dist").iterdir()
         run_module("twine", "check", "--strict", built)
-        if kind == "wheel" and sys.platform == "linux":
-            # This finds the manylinux tag. With no patcher, it fails if a library would have to be bundled.
-            run_module("auditwheel", "repair", "--patcher", "none", "--wheel-dir", folder, built)
+        if kind == "wheel":
+            # This fails if the extension needs a newer system. With no patcher, it also fails to bundle a library.
+            run_module("auditwheel", "repair", "--patcher", "none", "--plat", PLATFORM, "--wheel-dir", folder, built)
         else:
             shutil.copy(built, folder)
 
