@@ -1,6 +1,7 @@
 """A fault that is set to warn, or that a rule allows, lets the program go on and hides no other."""
 
 import contextlib
+import gc
 import inspect
 import io
 import json
@@ -233,6 +234,22 @@ class WarnTest(parameterized.TestCase):
             self.assertEqual((len(run.lines), run.replays.call_count), (1, replays))
             call(function, x, -1.0)
         self.assertEqual(run.lines[1:], [layer.__code__.co_firstlineno])
+
+    def test_a_kept_loss_keeps_nothing_for_each_weight(self):
+        @jax.jit
+        def step(state, x):
+            state = [weight + jnp.log(x) for weight in state]
+            return state, sum(state).sum()
+
+        state, losses, sizes = [jnp.ones(2)] * 50, [], []
+        with Run(nan="warn"):
+            for batch in [BAD, *[GOOD] * 299]:
+                state, loss = step(state, batch)
+                losses.append(loss.block_until_ready())
+                if len(losses) % 100 == 0:
+                    gc.collect()
+                    sizes.append(len(gc.get_objects()))
+        self.assertLess(sizes[2] - sizes[1], 100 * 20)
 
     def test_any_nan_is_found_in_a_call_without_known_ones(self):
         @jax.jit

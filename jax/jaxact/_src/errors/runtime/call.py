@@ -146,7 +146,7 @@ class Call:
 
     def release(self) -> None:
         self.args = self.outputs = ()
-        self.python = self.copies = None
+        self.python = self.copies = self.ids = None
         self.inherited, self.infinities = {}, {}
 
     def at_risk(self) -> list[int]:

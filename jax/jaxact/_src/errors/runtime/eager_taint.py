@@ -23,11 +23,20 @@ infinities: dict[int, tuple[Callable[[], Source], weakref.ref[Any]]] = {}
 
 def mark(call: Call, arrays: Iterable[tuple[int, Any]]) -> None:
     """Marks arrays as the outputs of a call at these positions."""
-    marked = call.marked = call.marked or {}
+    call.marked = call.marked or {}
     for position, array in arrays:
         key = id(array)
         marks[key] = call, position
-        marked[key] = weakref.ref(array, functools.partial(marks.pop, key))
+        call.marked[key] = weakref.ref(array, functools.partial(_unmark_dead, key))
+
+
+def _unmark_dead(key: int, _: object) -> None:
+    """A loss that is kept for a whole run keeps its call, which must not keep a mark for each weight."""
+    call, _ = marks.pop(key, (None, 0))
+    if call and call.marked and call.spoilt is not None:
+        call.marked.pop(key, None)
+        if len(call.marked).bit_count() == 1:
+            call.marked = {**call.marked}  # A dict does not shrink by itself.
 
 
 def unmark_sound_outputs(call: Call) -> None:
@@ -36,7 +45,7 @@ def unmark_sound_outputs(call: Call) -> None:
     for key in [*(call.marked or ())]:
         owner, position = marks.get(key, (None, 0))
         if owner is not call or position not in (call.spoilt or ()):
-            del call.marked[key]  # type: ignore[union-attr]
+            call.marked.pop(key, None)  # type: ignore[union-attr]
             if owner is call:
                 marks.pop(key, None)
 
@@ -44,7 +53,7 @@ def unmark_sound_outputs(call: Call) -> None:
 def use(array: Any) -> Output | None:
     """The mark of an array that something is about to use."""
     found = marks.get(id(array))
-    if found:
+    if found and not found[0].program.function.analysis.final:
         call, position = found
         call.used |= {position}
         if call.is_judged and is_used(call):

@@ -6,6 +6,7 @@ swallowed none, then it discarded them all, and no replay is ever needed.
 
 import contextlib
 import dataclasses
+import functools
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -119,7 +120,7 @@ def _conclude_with_its_nans(call: Call) -> None:
     given = [(source.spoilt or {})[position].top for source, position in call.inherited.values()]
     moved = dict.fromkeys(program.moved_outputs if codes.EXCUSED in given else (), codes.EXCUSED)
     found = {**(program.function.tolerated_outputs if program.passes_nans else {}), **moved}
-    _conclude(call, {position: Spoilt(code) for position, code in found.items()})
+    _conclude(call, _holding(tuple(found.items())))
 
 
 def _own_trace(call: Call) -> Trace:
@@ -142,7 +143,13 @@ def _flag_of_outputs(call: Call) -> int:
 def conclude_clean(call: Call, *, was_flagged: bool = False) -> None:
     """Where NaNs that are no fault can be, any that there are are taken for such. A plain flag rules them out."""
     tolerated = call.program.function.tolerated_outputs if was_flagged or call.program.passes_nans else {}
-    _conclude(call, {position: Spoilt(code) for position, code in tolerated.items()})
+    _conclude(call, _holding(tuple(tolerated.items())) if tolerated else {})
+
+
+@functools.lru_cache(maxsize=64)
+def _holding(codes_by_position: tuple[tuple[int, int], ...]) -> Mapping[int, Spoilt]:
+    """Outputs with NaNs that are no fault. Every step of a run may have the same, so they share one mapping."""
+    return {position: Spoilt(code) for position, code in codes_by_position}
 
 
 def _conclude(call: Call, spoilt: Mapping[int, Spoilt]) -> None:
