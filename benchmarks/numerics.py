@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.support import rounding
+from benchmarks.support import models, rounding
 from benchmarks.support.timing import print_table, time_side_by_side
-from benchmarks.support.transformer import training_step
 from jaxact import numerics
 
 type Function = Callable[[jax.Array], jax.Array]
@@ -50,7 +49,7 @@ TABLES: dict[str, tuple[Any, Callable[[Function], Function], Callable[[Function]
     "f32-through-f64": (jnp.float32, lambda f: f, through_float64),
     "f32-gradient": (jnp.float32, lambda f: jax.vmap(jax.grad(f)), lambda f: jax.vmap(jax.grad(f))),
 }
-TRANSFORMERS = [(4, 128, 128, jnp.float32), (2, 512, 128, jnp.float32), (4, 128, 128, jnp.bfloat16)]
+TRANSFORMERS = [(2, jnp.float32), (4, jnp.float32), (2, jnp.bfloat16)]
 
 
 def seconds(ours: Callable[..., Any], peer: Callable[..., Any], *arguments: Any, rounds: int) -> Mapping[str, float]:
@@ -79,12 +78,13 @@ def functions_table(title: str, powers: list[int]) -> None:
 
 def transformer_table() -> None:
     rows = []
-    for layers, width, length, dtype in TRANSFORMERS:
-        step, arguments = training_step(layers, width, length, dtype)
-        times = seconds(numerics.accurate(step), step, *arguments, rounds=30)
-        model = f"{layers} layers, width {width}, length {length}, {dtype.__name__}"
+    for size, dtype in TRANSFORMERS:
+        step, (parameters, tokens) = models.transformer(size, layers=4)
+        parameters = jax.tree.map(functools.partial(jnp.asarray, dtype=dtype), parameters)
+        times = seconds(numerics.accurate(step), step, parameters, tokens, rounds=30)
+        model = f"width and length {tokens.shape[1] - 1}, {dtype.__name__}"
         rows.append([model, f"{times['peer'] * 1e3:.1f}", f"{times['ours'] / times['peer']:.3f}"])
-    print_table(["transformer training step", "stock ms", "accurate"], rows)
+    print_table(["gradient of a transformer of 4 layers", "stock ms", "accurate"], rows)
 
 
 OTHER_TABLES = {"transformer": transformer_table, "rounding": rounding.tables}
