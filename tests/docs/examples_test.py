@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -37,6 +38,16 @@ class ExamplesTest(parameterized.TestCase):
         parse, names = doctest.DocTestParser().get_doctest, {"jax": jax, "jnp": jnp, "np": np, **vars(module)}
         self.assertPass(parse(text, names, name, None, 0) for name, text in texts.items())
 
+    @parameterized.parameters("dtypes", "errors", "numerics", "shapes", "sharding")
+    def test_docstrings_give_each_argument_and_the_result(self, part):
+        module = importlib.import_module(f"jaxact.{part}")
+        for name in module.__all__:
+            if inspect.isfunction(function := inspect.unwrap(getattr(module, name))):
+                text, signature = function.__doc__, inspect.signature(function)
+                documented = re.findall(r"^ +\**(\w+): ", text.partition("Args:")[2], re.MULTILINE)
+                self.assertContainsSubset(signature.parameters, documented, name)
+                self.assertEqual("Returns:" in text, signature.return_annotation not in (None, "None"), name)
+
     def test_the_report_in_the_readme_is_real(self):
         command = [sys.executable, "-m", "jaxact", "examples/cooling.py"]
         report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
@@ -44,9 +55,11 @@ class ExamplesTest(parameterized.TestCase):
         self.assertStartsWith(report, "NaNError")
 
     def test_links_lead_somewhere(self):
-        for page in (ROOT / "docs").glob("*.md"):
-            for target in re.findall(r"\]\((\w+\.md)", page.read_text()):
-                self.assertTrue((page.parent / target).exists(), f"{page.name} links to {target}")
+        for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+            for name, anchor in re.findall(r"\]\(((?:docs/)?[a-z_]+\.md)?(?:#([\w-]+))?\)", page.read_text()):
+                headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                self.assertIn(anchor, ["", *anchors], f"{page.name} links to {name}#{anchor}")
 
     def test_importing_jaxact_imports_nothing_else(self):
         program = "import sys, jaxact; sys.exit(any(m.startswith(('jax.', 'jaxact.', 'numpy')) for m in sys.modules))"

@@ -31,6 +31,13 @@ def cast(
             and an integer wraps. A float that becomes an integer is always clamped.
         out: a NumPy array to fill and return. It must not overlap `x`.
         seed: round stochastically, with the noise that this integer or `jax.random` key gives.
+
+    Returns:
+        `out`, or else a new array of the shape and kind of `x`.
+
+    Raises:
+        TypeError: if a type is not real, JAX cannot hold it, or `out` has another.
+        ValueError: if `out` has another shape, is read-only or overlaps `x`, or the type is too wide for a `seed`.
     """
     if type(x) is ndarray and seed is None:
         return _jaxact.cast(x, info(dtype).dtype, saturate, None, out)

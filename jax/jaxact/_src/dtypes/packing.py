@@ -29,6 +29,16 @@ def pack(x: Any, *, out: ndarray | None = None) -> Array:
     >>> import ml_dtypes
     >>> pack(np.array([1, 2, -1], ml_dtypes.int4)).tobytes().hex()
     '210f'
+
+    Args:
+        x: a NumPy or JAX array.
+        out: a NumPy array to fill and return.
+
+    Returns:
+        The bytes.
+
+    Raises:
+        TypeError, ValueError: if the elements have 8 bits or more, or `out` does not fit.
     """
     if type(x) is ndarray:
         _packable(x.dtype)
@@ -48,6 +58,18 @@ def unpack(
 
     >>> unpack(bytes.fromhex("210f"), "int4", 3)
     array([1, 2, -1], dtype=int4)
+
+    Args:
+        data: what `pack` returned.
+        dtype: the type of the elements.
+        shape: the shape of the result.
+        out: a NumPy array to fill and return.
+
+    Returns:
+        The elements, in an array of the same kind as `data`.
+
+    Raises:
+        TypeError, ValueError: if `dtype` is never packed, or `data` or `out` does not fit.
     """
     row = _packable(dtype)
     shape = tuple(map(operator.index, shape)) if isinstance(shape, (tuple, list, ndarray)) else (operator.index(shape),)

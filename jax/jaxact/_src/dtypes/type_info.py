@@ -84,6 +84,15 @@ def info(dtype: TypeLike) -> TypeInfo:
     >>> fp8 = info("float8_e4m3fn")
     >>> fp8.name, fp8.bits, fp8.max, fp8.has_infinity
     ('f8e4m3fn', 8, 448.0, False)
+
+    Args:
+        dtype: a type, in any of these spellings.
+
+    Returns:
+        Its row of the table of types.
+
+    Raises:
+        TypeError: if XLA has no such type.
     """
     try:
         # Most dtypes of ml_dtypes hash alike, so they are looked up by their scalar type.
@@ -105,6 +114,16 @@ def cast_preserves_values(source: TypeLike, target: TypeLike) -> bool:
 
     >>> cast_preserves_values("int4", "float8_e4m3fn"), cast_preserves_values("bfloat16", "float16")
     (True, False)
+
+    Args:
+        source: a type, as `info` takes it.
+        target: another.
+
+    Returns:
+        True if a cast from the one to the other is always exact.
+
+    Raises:
+        TypeError: if XLA has no such type.
     """
     return _jaxact.cast_preserves_values(info(source).type, info(target).type)
 
@@ -114,5 +133,15 @@ def higher_precision_type(a: TypeLike, b: TypeLike) -> PrimitiveType:
 
     >>> higher_precision_type("float16", "bfloat16").name
     'BF16'
+
+    Args:
+        a: a type, as `info` takes it.
+        b: another.
+
+    Returns:
+        One of the two.
+
+    Raises:
+        TypeError: if XLA has no such type.
     """
     return _jaxact.higher_precision_type(info(a).type, info(b).type)

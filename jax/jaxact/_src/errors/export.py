@@ -44,6 +44,12 @@ def wrap_for_export(function: Callable[..., Any]) -> Callable[..., Any]:
     >>> errors.raise_if_error()
     Traceback (most recent call last):
     jaxact.NaNError: log made a NaN...
+
+    Args:
+      function: any function that JAX can trace.
+
+    Returns:
+      A function that returns `(outputs, {catalog: code})`, where a `code` other than 0 stands for a fault.
     """
     interception.install()
     name = getattr(function, "__name__", type(function).__name__)
@@ -74,6 +80,12 @@ def unwrap_from_import(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function that `wrap_for_export` was given, from `exported.call`.
 
     Its faults are recorded as `set_error_if` records them. `wrap_for_export` has an example.
+
+    Args:
+      function: the `call` of an export of a wrapped function.
+
+    Returns:
+      A function that returns the outputs alone. It raises `ValueError` if the export has no checks.
     """
     interception.install()
 

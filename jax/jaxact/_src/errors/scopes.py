@@ -104,6 +104,20 @@ def error_checking_behavior(
     ...     first = jnp.arange(3)[7]
     Traceback (most recent call last):
     jaxact.BoundsError: index 7 is out of range for axis 0 with size 3...
+
+    Args:
+      all: "raise", "warn" or "ignore", for each category that is not given.
+      nan: the same, for NaNs.
+      divide: for divisions by zero.
+      oob: for indices out of range.
+      strict: whether faults that the program discards or deals with count too.
+      overflow: for overflows.
+
+    Returns:
+      A scope, which may be entered any number of times.
+
+    Raises:
+      ValueError: if a setting is none of these.
     """
     given = {"all": all, "nan": nan, "divide": divide, "oob": oob, "overflow": overflow}
     for name, value in given.items():
@@ -130,6 +144,15 @@ def ignore(*categories: Any) -> Any:
     ...         return jnp.log(x)
     >>> logs(jnp.array([1.0, -1.0]))
     Array([ 0., nan], dtype=float32)
+
+    Args:
+      *categories: any of "nan", "divide", "oob" and "overflow". Or one function, for a bare `@ignore`.
+
+    Returns:
+      A scope, or that function inside one.
+
+    Raises:
+      ValueError: if there is no such category.
     """
     if len(categories) == 1 and callable(categories[0]):
         return ignore()(categories[0])
@@ -146,6 +169,15 @@ def checked[F: Callable[..., Any]](function: F) -> F:
     >>> mean(jnp.array([6, 4]), jnp.array([3, 0]))
     Traceback (most recent call last):
     jaxact.DivideError: 4 / 0 divided by zero...
+
+    Args:
+      function: jitted or not. It may be a generator or a coroutine.
+
+    Returns:
+      A function with the same signature, which raises `JaxValueError` and may be transformed.
+
+    Raises:
+      TypeError: if `function` cannot be called.
     """
     if not callable(function):
         raise TypeError(f"checked takes a function, not {function!r}.")
@@ -272,6 +304,15 @@ def set_error_if(predicate: ArrayLike, message: str, category: Category | None =
     >>> jaxact.raise_if_error()
     Traceback (most recent call last):
     jaxact.JaxValueError: overdrawn...
+
+    Args:
+      predicate: a boolean or an array of them.
+      message: the first line of the report.
+      category: "nan", "divide", "oob" or "overflow".
+
+    Raises:
+      TypeError: if `message` is not a string.
+      ValueError: if there is no such category.
     """
     if not isinstance(message, str):
         raise TypeError(f"message must be a string, not {message!r}. The predicate comes first.")
@@ -288,6 +329,10 @@ def raise_if_error() -> None:
 
     >>> import jaxact
     >>> jaxact.raise_if_error()
+
+    Raises:
+      JaxValueError: the first error.
+      ValueError: under `jit` or another transformation.
     """
     if not jax_internals.outside_transformations():
         raise ValueError(

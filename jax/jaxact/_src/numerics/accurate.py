@@ -27,6 +27,15 @@ def accurate[**Parameters, Result](f: Callable[Parameters, Result]) -> Callable[
 
     >>> print(jax.grad(jax.nn.sigmoid)(17.0), jax.grad(accurate(jax.nn.sigmoid))(17.0))
     0.0 4.1399375e-08
+
+    Args:
+      f: any function. What it traces is changed, and what was compiled before is not.
+
+    Returns:
+      A function with the same signature.
+
+    Raises:
+      TypeError: if `f` cannot be called.
     """
     if not callable(f):
         raise TypeError(f"accurate takes a function, not {type(f).__name__}.")

@@ -34,6 +34,15 @@ def exp(x: ArrayLike) -> Array:
 
     >>> print(exp(1.0))
     2.7182817
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("exp", primitives.exp, jnp.exp, x)
 
@@ -44,6 +53,15 @@ def exp2(x: ArrayLike) -> Array:
 
     >>> print(exp2(100.0) == 2.0**100)
     True
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("exp2", primitives.exp2, jnp.exp2, x)
 
@@ -54,6 +72,15 @@ def expm1(x: ArrayLike) -> Array:
 
     >>> print(expm1(1e-10))
     1e-10
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("expm1", primitives.expm1, jnp.expm1, x)
 
@@ -64,6 +91,15 @@ def logistic(x: ArrayLike) -> Array:
 
     >>> print(jax.grad(logistic)(17.0))
     4.1399375e-08
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("logistic", primitives.logistic, lax.logistic, x)
 
@@ -74,6 +110,15 @@ def log(x: ArrayLike) -> Array:
 
     >>> print(log(10))
     2.3025851
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("log", primitives.log, jnp.log, x)
 
@@ -84,6 +129,15 @@ def log1p(x: ArrayLike) -> Array:
 
     >>> print(log1p(1e-10))
     1e-10
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("log1p", primitives.log1p, jnp.log1p, x)
 
@@ -94,6 +148,15 @@ def tanh(x: ArrayLike) -> Array:
 
     >>> print(jax.grad(tanh)(8.0))
     4.501406e-07
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("tanh", primitives.tanh, jnp.tanh, x)
 
@@ -104,6 +167,15 @@ def erf(x: ArrayLike) -> Array:
 
     >>> print(erf(0.5))
     0.5204999
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("erf", primitives.erf, lax.erf, x)
 
@@ -114,6 +186,15 @@ def softplus(x: ArrayLike) -> Array:
 
     >>> print(softplus(-20.0))
     2.0611537e-09
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("softplus", primitives.softplus, jax.nn.softplus, x)
 
@@ -124,6 +205,15 @@ def log_sigmoid(x: ArrayLike) -> Array:
 
     >>> print(log_sigmoid(20.0))
     -2.0611537e-09
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("log_sigmoid", primitives.log_sigmoid, jax.nn.log_sigmoid, x)
 
@@ -134,6 +224,15 @@ def silu(x: ArrayLike) -> Array:
 
     >>> print(silu(-90.0))
     -7.374611e-38
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _apply("silu", primitives.silu, jax.nn.silu, x)
 
@@ -143,6 +242,16 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
 
     >>> print(gelu(-5.0), gelu(-5.0, approximate=False))
     -2.2917962e-07 -1.4332578e-06
+
+    Args:
+      x: an array or a scalar. Integers become floats.
+      approximate: whether to use the tanh form.
+
+    Returns:
+      An array of its shape and float type.
+
+    Raises:
+      TypeError: for a float type that is unsigned or has under 8 bits.
     """
     return _gelu_tanh(x) if approximate else _gelu(x)
 

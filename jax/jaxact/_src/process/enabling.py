@@ -84,6 +84,9 @@ def disable() -> None:
 
     >>> import jaxact
     >>> jaxact.disable()
+
+    Raises:
+      JaxValueError: if a call faulted and that has not been raised yet.
     """
     supervisor = policy.observer
     if not isinstance(supervisor, Supervisor):

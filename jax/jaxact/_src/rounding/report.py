@@ -67,7 +67,19 @@ class RoundingReport:
     result: Any = dataclasses.field(default=None, compare=False)  # What the function returned.
 
     def plot(self, by: Literal["layer", "iteration"] = "layer", path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of how the error builds up, which is also saved if a `path` is given."""
+        """A matplotlib figure of how the error builds up, which is also saved if a `path` is given.
+
+        Args:
+          by: "layer" or "iteration".
+          path: a file to save it to.
+
+        Returns:
+          The figure.
+
+        Raises:
+          ValueError: if no line, or no loop, has a share of the error.
+          ImportError: without `jaxact[plots]`.
+        """
         if by not in ("layer", "iteration"):
             raise ValueError(f"by must be 'layer' or 'iteration', not {by!r}.")
         points: Sequence[tuple[Any, float]] = self.by_layer if by == "layer" else self.by_iteration

@@ -32,6 +32,12 @@ def symbolic_shape(
       constraints: comparisons that the variables meet, for a new scope.
       scope: an existing scope, in place of `constraints`.
       like: the shape that fills the placeholders. A constant in `spec` must match it, unless it has None there.
+
+    Returns:
+      An `int` for each constant size, and a dimension for each other.
+
+    Raises:
+      ValueError: if some text does not parse or is too large, `like` does not fit, or the constraints clash.
     """
     if scope is None:
         scope = SymbolicScope(constraints)
@@ -65,6 +71,16 @@ def max_dim(x: Size, y: Size) -> Size:
     >>> a, b = symbolic_shape("a, b")
     >>> max_dim(a, b), max_dim(a, a // 2)
     (max(a, b), a)
+
+    Args:
+      x: an integer or a dimension.
+      y: another.
+
+    Returns:
+      One of them if it is proved which, and otherwise `max(x, y)` as a dimension.
+
+    Raises:
+      ValueError: if the two are of different scopes.
     """
     if type(x) is Dim:
         return x._extremum(MAX, y)
@@ -78,6 +94,16 @@ def min_dim(x: Size, y: Size) -> Size:
     >>> a, b = symbolic_shape("a, b")
     >>> min_dim(a, b), min_dim(a, a + b)
     (min(a, b), a)
+
+    Args:
+      x: an integer or a dimension.
+      y: another.
+
+    Returns:
+      One of them if it is proved which, and otherwise `min(x, y)` as a dimension.
+
+    Raises:
+      ValueError: if the two are of different scopes.
     """
     if type(x) is Dim:
         return x._extremum(MIN, y)
@@ -91,6 +117,17 @@ def canonicalize_slice(index: slice, size: Size) -> tuple[Size, Size, Size]:
     >>> (n,) = symbolic_shape("n", constraints=["n >= 2"])
     >>> canonicalize_slice(slice(1, None, 2), n)
     (1, 2, floordiv(n, 2))
+
+    Args:
+      index: a slice of integers and dimensions.
+      size: an integer or a dimension.
+
+    Returns:
+      The start, the step and the length.
+
+    Raises:
+      ValueError: if the step is 0.
+      InconclusiveDimensionOperation: if its sign is not known.
     """
     step = 1 if index.step is None else _as_size(index.step)
     if step == 0:
@@ -127,6 +164,13 @@ def export(jitted: Any, **options: Any) -> Callable[..., jax.export.Exported]:
     >>> exported = export(jax.jit(lambda x: x[1:-1][1:-1][::2]))(spec)
     >>> exported.call(np.arange(9, dtype=np.float32))
     Array([2., 4., 6.], dtype=float32)
+
+    Args:
+      jitted: the function.
+      **options: as for `jax.export.export`.
+
+    Returns:
+      A function from the arguments' specs to an ordinary `Exported`.
     """
     exporter = jax.export.export(jitted, **options)
 

@@ -66,6 +66,13 @@ def prove(claim: str, constraints: Sequence[str] = ()) -> Proved | Refuted | Unk
     >>> prove("a - b >= 1", ["a >= b"])
     Refuted(counterexample={'a': 1, 'b': 1})
 
+    Args:
+      claim: a comparison, or a chain of them.
+      constraints: comparisons to assume.
+
+    Returns:
+      `Proved`, which alone is true; `Refuted` with a counterexample; or `Unknown` with the reason.
+
     Raises:
       ValueError: if some text does not parse, or the constraints contradict each other.
     """

@@ -34,6 +34,9 @@ class SymbolicScope(jax.export.SymbolicScope):
     >>> b >= 2
     True
 
+    Args:
+      constraints: comparisons that the variables meet.
+
     Raises:
       ValueError: if a constraint does not parse, or the constraints contradict each other.
     """

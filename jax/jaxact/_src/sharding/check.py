@@ -37,6 +37,14 @@ def check(
 ) -> Report:
     """Finds every mistake in placing `shapes` on `mesh` with `specs`, and the memory it takes. Allocates nothing.
 
+    >>> import jax
+    >>> from jaxact.sharding import check
+    >>> shapes = {"w": jax.ShapeDtypeStruct((512, 30), "float32")}
+    >>> check(jax.P("data"), {"data": 8}, shapes).leaves[0].shard_shape
+    (64, 30)
+    >>> print(*check(jax.P("dta"), {"data": 8}, shapes).problems)
+    ['w']: The mesh has no axis 'dta'. Did you mean 'data'?
+
     Args:
       specs: a pytree of `PartitionSpec` or `NamedSharding`, or a prefix of one. Under `None`, arrays keep the Flax
         metadata or the sharding that they carry, and are replicated if they carry none.
@@ -46,13 +54,11 @@ def check(
       budget: the memory of one device, in bytes or as text such as `"80 GiB"`.
       replication_limit: an array larger than this is reported if every device holds all of it. `None` allows any.
 
-    >>> import jax
-    >>> from jaxact.sharding import check
-    >>> shapes = {"w": jax.ShapeDtypeStruct((512, 30), "float32")}
-    >>> check(jax.P("data"), {"data": 8}, shapes).leaves[0].shard_shape
-    (64, 30)
-    >>> print(*check(jax.P("dta"), {"data": 8}, shapes).problems)
-    ['w']: The mesh has no axis 'dta'. Did you mean 'data'?
+    Returns:
+      Each array with its shard, each problem with its fix, and the bytes on one device.
+
+    Raises:
+      TypeError, ValueError: if the mesh or an option is malformed. Mistakes in the specs are reported, not raised.
     """
     # Explicit is the default of jax.make_mesh, and the type that allows the most in a placement.
     planned = as_abstract_mesh(mesh, AxisType.Explicit)

@@ -31,19 +31,26 @@ def check_function(
 
     It finds what `check` does, with source lines, and outputs that `out_specs` calls replicated but which are not.
 
-    Args:
-      function: any function that JAX can trace.
-      mesh: as for `check`. A dict takes its axis types from the arguments' own mesh. If they have none, its axes
-        are `Auto`, or `Explicit` if the function can only be traced so.
-      *args: arrays and `ShapeDtypeStruct`s are traced; other values are passed as they are. So too for `kwargs`.
-      replication_limit: as for `check`.
-
     >>> import jax
     >>> from jaxact.sharding import check_function
     >>> total = jax.shard_map(lambda x: x.sum(), in_specs=jax.P("data"), out_specs=jax.P(), check_vma=False)
     >>> report = check_function(total, {"data": 8}, jax.ShapeDtypeStruct((64,), "float32"))
     >>> report.problems[0].kind
     <Kind.NOT_REPLICATED: 'not_replicated'>
+
+    Args:
+      function: any function that JAX can trace.
+      mesh: as for `check`. A dict takes its axis types from the arguments' own mesh. If they have none, its axes
+        are `Auto`, or `Explicit` if the function can only be traced so.
+      *args: arrays and `ShapeDtypeStruct`s are traced; other values are passed as they are.
+      replication_limit: as for `check`.
+      **kwargs: as `args`.
+
+    Returns:
+      Each array that is given a spec, and each problem with its line.
+
+    Raises:
+      TypeError, ValueError: if the mesh or an option is malformed. Mistakes in the specs are reported, not raised.
     """
     if not callable(function):
         raise TypeError(f"check_function takes a function first, not {type(function).__name__}.")

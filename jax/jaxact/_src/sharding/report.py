@@ -41,16 +41,37 @@ class Report:
         return tuple(problem for problem in self.problems if problem.severity is Severity.WARNING)
 
     def raise_if_problems(self, *, warnings: bool = True) -> None:
-        """Raises one `ShardingError` that lists the problems. With `warnings=False`, only errors count."""
+        """Raises one `ShardingError` that lists the problems. With `warnings=False`, only errors count.
+
+        Args:
+          warnings: whether they count.
+
+        Raises:
+          ShardingError: if there is a problem.
+        """
         if problems := self.problems if warnings else self.errors:
             raise ShardingError(render.problems_text(problems, _DEFAULT_ROWS), problems)
 
     def text(self, max_rows: int | None = _DEFAULT_ROWS) -> str:
-        """The report as text. Past `max_rows`, similar arrays share a row and the largest stay; `None` lists all."""
+        """The report as text. Past `max_rows`, similar arrays share a row and the largest stay; `None` lists all.
+
+        Args:
+          max_rows: for the arrays, and for the problems.
+
+        Returns:
+          A table, and then the problems.
+        """
         return render.text(self._page(max_rows))
 
     def html(self, max_rows: int | None = _DEFAULT_ROWS) -> str:
-        """The same as `text`, as an HTML fragment."""
+        """The same as `text`, as an HTML fragment.
+
+        Args:
+          max_rows: as for `text`.
+
+        Returns:
+          Markup in which the user's names are escaped.
+        """
         return render.html(self._page(max_rows))
 
     def _page(self, max_rows: int | None) -> render.Page:

@@ -34,6 +34,13 @@ class JaxValueError(ValueError):
         """Runs the failing call again without `jit`, so that a debugger can step through it.
 
         It raises from the faulty line, with that line's variables in the traceback. Side effects happen again.
+
+        Returns:
+          What the function returns, if the fault does not recur.
+
+        Raises:
+          JaxValueError: from the faulty line.
+          RuntimeError: if the call uses Refs, lost its arguments or was made in another process.
         """
         if self._replay is None:
             raise RuntimeError(

@@ -27,6 +27,15 @@ def register_benchmark[F: Callable[..., Any]](
 
     >>> register_benchmark(jnp.exp, sizes=[4096]) is jnp.exp
     True
+
+    Args:
+      fn: a unary function, which is timed under `jit`.
+      name: by default the function's own.
+      dtypes: those of the inputs.
+      sizes: their numbers of elements.
+
+    Returns:
+      `fn`, so that this can be a decorator.
     """
     name = name or getattr(fn, "__name__", repr(fn))
     for dtype, size in itertools.product(map(np.dtype, dtypes), sizes):
@@ -35,7 +44,12 @@ def register_benchmark[F: Callable[..., Any]](
 
 
 def main() -> None:
-    """Runs the file's absl tests, or its benchmarks if there is a flag such as `--benchmark_filter=all`."""
+    """Runs the file's absl tests, or its benchmarks if there is a flag such as `--benchmark_filter=all`.
+
+    Raises:
+      SystemExit: with the outcome.
+      ImportError: if benchmarks are asked for without `jaxact[benchmark]`.
+    """
     if any(argument.startswith("--benchmark_") for argument in sys.argv[1:]):
         google_benchmark = imports.from_extra("google_benchmark", "benchmark")
         for name, benchmark in _benchmarks:

@@ -65,6 +65,12 @@ def measure_ulp(
       check_signed_zeros: whether a zero of the wrong sign is an (infinite) error.
       progress: whether an exhaustive sweep shows a progress bar. By default, on a terminal.
       seed: chooses the sample.
+
+    Returns:
+      The worst error, the inputs that give it, and a histogram.
+
+    Raises:
+      ValueError: if `samples` is negative, or float64 is to be tried exhaustively.
     """
     dtype = floating_dtype(dtype)
     if exhaustive and dtype == np.float64:

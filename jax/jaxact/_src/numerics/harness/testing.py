@@ -55,6 +55,12 @@ def check_unary_precision(
       check_signed_zeros: whether a zero must have the right sign: a boolean, or `(platforms, boolean)` pairs.
       output_ftz: whether a subnormal result may be flushed to zero. By default, for bfloat16, float32 and float64.
       exhaustive: try all 2**32 inputs, if `dtype` is float32.
+
+    Returns:
+      The measurement.
+
+    Raises:
+      AssertionError: if the bound is broken.
     """
     dtype = floating_dtype(dtype)
     bound = _setting(bounds, dtype, _CORRECTLY_ROUNDED)
