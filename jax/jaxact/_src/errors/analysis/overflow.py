@@ -174,7 +174,11 @@ class Overflows:
         if op.name == "div" and isinstance(op.inputs[1], Literal) and np.all(np.abs(op.inputs[1].val) >= 1):
             return op.inputs[0]
         spreads = op.name in ("abs", "add", "broadcast_in_dim", "neg", "pvary", "reshape", "sqrt", "sub")
-        return unbounded[0] if spreads and len(unbounded) == 1 else None
+        if not spreads or len(unbounded) != 1:
+            return None
+        # A test of a product would keep XLA from fusing it with its sum, and so change the last bit.
+        maker = self._graph.producer(unbounded[0])
+        return None if op.name in ("add", "sub") and maker and maker.name == "mul" else unbounded[0]
 
     def _shows_in(self, var: Var, results: Collection[Var]) -> bool:
         """Whether a value is a tested result but for a scalar factor, as a corrected moment is."""
