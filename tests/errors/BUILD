@@ -8,34 +8,32 @@ py_library(
     deps = ["//jax:errors"],
 )
 
-[jax_test(
-    name = name,
-    deps = [":support"],
-) for name in [
-    "causes_test",
-    "donation_test",
-    "explaining_test",
-    "known_sites_test",
-    "overflow_test",
-    "placement_test",
-    "primitives_test",
-    "running_ahead_test",
-    "scopes_test",
-    "suspending_test",
-    "verdicts_test",
-    "warnings_test",
-]]
+# LLVM's optimizations take a fifth of the time, and do not bear on what these tests are about.
+UNOPTIMIZED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 [jax_test(
     name = name,
+    env = env,
     deps = [
         ":support",
         "//benchmarks:support",
     ],
-) for name in [
-    "accelerators_test",
-    "cost_test",
-]]
+) for name, env in {
+    "accelerators_test": UNOPTIMIZED,
+    "causes_test": UNOPTIMIZED,
+    "cost_test": {},
+    "donation_test": {},
+    "explaining_test": {},
+    "known_sites_test": UNOPTIMIZED,
+    "overflow_test": {},
+    "placement_test": UNOPTIMIZED,
+    "primitives_test": UNOPTIMIZED,
+    "running_ahead_test": {},
+    "scopes_test": UNOPTIMIZED,
+    "suspending_test": UNOPTIMIZED,
+    "verdicts_test": {},
+    "warnings_test": UNOPTIMIZED,
+}.items()]
 
 [jax_test(
     name = name,

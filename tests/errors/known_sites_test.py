@@ -21,7 +21,6 @@ from jaxact._src.errors.diagnose import search
 from jaxact._src.errors.report.allow_rules import AllowRule
 
 jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_disable_most_optimizations", True)  # Those of LLVM, which take most of the time.
 
 FILE = Path(__file__).name
 GOOD, BAD = np.array([1.0, 2.0], np.float32), np.array([-1.0, 2.0], np.float32)

@@ -16,7 +16,6 @@ import jaxact
 from tests.errors.support import error_of, marked_fault
 
 jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_disable_most_optimizations", True)  # Those of LLVM, which take most of the time.
 
 PADDED = np.array([[1, 2, 3, 4], [4, 1, 2, 2], [2, 2, 5, 1], [0, 0, 0, 0]], np.float32)
 WITH_ZERO = np.array([2.0, 0.0, 1.0], np.float32)
