@@ -24,6 +24,20 @@ class AccuracyTest(parameterized.TestCase):
 
     @parameterized.named_parameters(support.EACH_FUNCTION_AND_DTYPE)
     def test_value(self, function, dtype):
+        self.check_value(function, dtype)
+
+    @parameterized.named_parameters(support.EACH_FUNCTION_AND_DTYPE)
+    def test_gradient(self, function, dtype):
+        self.check_gradient(function, dtype)
+
+    @parameterized.named_parameters(support.EACH_WIDENED)
+    def test_float32_without_float64(self, function):
+        with support.without_float64():
+            self.assertNotIn("f64", jax.jit(function.accurate).lower(1.0).as_text())
+            self.check_value(function, jnp.float32)
+            self.check_gradient(function, jnp.float32)
+
+    def check_value(self, function, dtype):
         if jnp.finfo(dtype).bits == 16:
             report = numerics.measure_ulp(
                 function.accurate, function.reference, dtype, input_ftz=False, output_ftz=False
@@ -31,7 +45,7 @@ class AccuracyTest(parameterized.TestCase):
             self.assertLessEqual(report.max_ulp, 0.5, report.worst[0])
             self.assert_right_side_of_ties(function, dtype, report.trials)
         else:
-            bounds = [("cpu", {jnp.float32: function.bound, jnp.float64: function.bound})]
+            bounds = [(["cpu", "gpu", "tpu"], {jnp.float32: function.bound, jnp.float64: function.bound})]
             reference = function.reference
             numerics.check_unary_precision(self, function.accurate, reference, reference, dtype, bounds=bounds)
 
@@ -44,8 +58,7 @@ class AccuracyTest(parameterized.TestCase):
                 other = np.nextafter(np.array(got, dtype), np.array(np.inf if expected > got else -np.inf, dtype))
                 self.assertLessEqual(abs(truth - got), abs(truth - float(other)), x)
 
-    @parameterized.named_parameters(support.EACH_FUNCTION_AND_DTYPE)
-    def test_gradient(self, function, dtype):
+    def check_gradient(self, function, dtype):
         report = numerics.measure_ulp(
             jax.grad(function.accurate),
             function.gradient_reference,

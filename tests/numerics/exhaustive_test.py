@@ -26,6 +26,13 @@ class ExhaustiveTest(parameterized.TestCase):
         gradient = jax.grad(function.accurate)
         self.check(gradient, function.gradient_reference, dtype, support.GRADIENT_BOUND, function.away_from_root)
 
+    @parameterized.named_parameters(support.EACH_WIDENED)
+    def test_without_float64(self, function):
+        with support.without_float64():
+            self.check(function.accurate, function.reference, jnp.float32, function.bound)
+            gradient, bound = jax.grad(function.accurate), support.GRADIENT_BOUND
+            self.check(gradient, function.gradient_reference, jnp.float32, bound, function.away_from_root)
+
     def test_finds_one_wrong_result_among_all(self):
         needle = np.float32(1234.567)
         report = numerics.measure_ulp(

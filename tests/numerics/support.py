@@ -1,8 +1,10 @@
 """The functions under test, with their bounds and their textbook definitions."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import mpmath as mp
 
 from jaxact import numerics
 from jaxact._src.numerics import definitions
+from jaxact._src.numerics.kernels import widened
 
 DTYPES = (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)
 GRADIENT_BOUND = 2.0
@@ -63,5 +66,17 @@ FUNCTIONS = [
     ),
     Function("gelu_tanh", numerics.gelu, jax.nn.gelu, _gelu_tanh, gradient_root=-0.75246),
 ]
+
+
+@contextlib.contextmanager
+def without_float64():
+    """Has the CPU compute float32 as other devices do."""
+    jax.clear_caches()
+    with mock.patch.dict(widened.KERNELS, clear=True):
+        yield
+    jax.clear_caches()
+
+
+EACH_WIDENED = [(function.name, function) for function in FUNCTIONS if function.name in widened.KERNELS]
 EACH_FUNCTION = [(function.name, function) for function in FUNCTIONS]
 EACH_FUNCTION_AND_DTYPE = [(f"{f.name}_{dtype.__name__}", f, dtype) for f in FUNCTIONS for dtype in DTYPES]

@@ -14,8 +14,11 @@ from mpmath import mp, mpf
 OUTPUT = "jax/jaxact/_src/numerics/kernels/coefficients.py"
 PRECISIONS = {"float32": 24, "float64": 53}
 LARGEST_GELU_ARGUMENT = {"float32": 15.1, "float64": 39}
+# Past these, a float32 result no longer changes.
+WIDENED_ENDS = {"TANH": 9.5, "ERF": 4.0, "NORMAL_TAIL": 15.0}
 NODES = 160
 REWEIGHTINGS = 6
+RATIONAL_REWEIGHTINGS = 20
 
 mp.dps = 120
 
@@ -31,6 +34,13 @@ class Fit:
     high: mpf
     weight: Function
     tolerance: float
+
+    def sampled(self, precision: int) -> tuple[list[mpf], list[mpf], list[mpf]]:
+        """Chebyshev's nodes, the values there, and weights under which an error of 1 is just allowed."""
+        middle, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+        nodes = [middle + radius * mp.cospi((i + mpf(0.5)) / NODES) for i in range(NODES)]
+        weights = [abs(self.weight(node)) * 2**precision / self.tolerance for node in nodes]
+        return nodes, [self.target(node) for node in nodes], weights
 
 
 def rounded(x: mpf, precision: int) -> mpf:
@@ -57,10 +67,7 @@ def least_squares(nodes: list[mpf], values: list[mpf], weights: list[mpf], terms
 
 def solve(fit: Fit, precision: int) -> list[mpf]:
     """Approaches the minimax polynomial by weighting least squares towards the worst nodes (Lawson's method)."""
-    middle, radius = (fit.high + fit.low) / 2, (fit.high - fit.low) / 2
-    nodes = [middle + radius * mp.cospi((i + mpf(0.5)) / NODES) for i in range(NODES)]
-    values = [fit.target(node) for node in nodes]
-    weights = [abs(fit.weight(node)) * 2**precision / fit.tolerance for node in nodes]
+    nodes, values, weights = fit.sampled(precision)
     for terms in range(2, 40):
         emphasis = [weight**2 for weight in weights]
         for _ in range(REWEIGHTINGS):
@@ -73,6 +80,34 @@ def solve(fit: Fit, precision: int) -> list[mpf]:
                 break
             emphasis = [old * error for old, error in zip(emphasis, errors)]
     raise ValueError(f"no polynomial meets a tolerance of {fit.tolerance} on [{float(fit.low)}, {float(fit.high)}]")
+
+
+def solve_rational(fit: Fit, precision: int) -> tuple[list[mpf], list[mpf]]:
+    """A numerator, and a denominator that starts with 1.
+
+    Least squares on `numerator - target * denominator` is linear. Dividing by the last denominator turns that into the
+    true error (Loeb's method), and Lawson's weights level it.
+    """
+    nodes, values, weights = fit.sampled(precision)
+    for unknowns in range(6, 20):
+        top = (unknowns + 1) // 2
+        columns = [[node**power for node in nodes] for power in range(top)]
+        columns += [[-v * node**power for node, v in zip(nodes, values)] for power in range(1, unknowns - top + 1)]
+        emphasis, below = [weight**2 for weight in weights], [mpf(1)] * NODES
+        for attempt in range(RATIONAL_REWEIGHTINGS):
+            weighted = [[c * e / b**2 for c, e, b in zip(column, emphasis, below)] for column in columns]
+            normal = mp.matrix([[mp.fdot(row, column) for column in columns] for row in weighted])
+            solution = [*mp.lu_solve(normal, [mp.fdot(row, values) for row in weighted])]
+            numerator, denominator = solution[:top], [mpf(1), *solution[top:]]
+            above, below = ([mp.polyval(part, node, asc=True) for node in nodes] for part in (numerator, denominator))
+            errors = [weight * abs(a / b - v) for weight, a, b, v in zip(weights, above, below, values)]
+            if max(errors) < 1 and min(denominator) > 0:  # Then it has no pole between the nodes.
+                return numerator, denominator
+            if attempt >= 3:
+                if max(errors) > 8:
+                    break
+                emphasis = [old * error for old, error in zip(emphasis, errors)]
+    raise ValueError(f"no ratio meets a tolerance of {fit.tolerance} on [{float(fit.low)}, {float(fit.high)}]")
 
 
 def erf_far_range(precision: int) -> list[mpf]:
@@ -145,6 +180,28 @@ def tables(dtype: str) -> Iterator[tuple[str, list[mpf]]]:
         yield name, solve(fit, precision)
 
 
+def widened_tables() -> Iterator[tuple[str, list[mpf]]]:
+    """For float32 results that are computed in float64."""
+    precision, half = PRECISIONS["float32"], mpf(0.5)
+    tolerance = 0.05 * 2 ** (PRECISIONS["float64"] - precision)
+    power = Fit(lambda f: (2**f - 1) / f, -half, half, lambda f: f / 2**f, tolerance)
+    yield "WIDENED_EXP2", [mpf(1), *solve(power, PRECISIONS["float64"])]
+    ratios = {
+        "TANH": (lambda z: mp.tanh(mp.sqrt(z)) / mp.sqrt(z), WIDENED_ENDS["TANH"] ** 2, 0.15),
+        "ERF": (lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z), WIDENED_ENDS["ERF"] ** 2, 0.15),
+        # The derivative of gelu subtracts from this, which magnifies its error.
+        "NORMAL_TAIL": (lambda a: mp.ncdf(-a) * mp.exp(a * a / 2), WIDENED_ENDS["NORMAL_TAIL"], 0.02),
+    }
+    for name, (target, end, tolerance) in ratios.items():
+        fit = Fit(target, mpf(0), mpf(end), lambda x, target=target: 1 / target(x), tolerance)
+        yield from zip((f"WIDENED_{name}_ABOVE", f"WIDENED_{name}_BELOW"), solve_rational(fit, precision))
+
+
+def rows(values: list[mpf], indent: int) -> Iterator[str]:
+    for row in itertools.batched(values, 4):
+        yield " " * indent + " ".join(f"{float(value)!r}," for value in row)
+
+
 def source() -> Iterator[str]:
     yield '"""Constants and polynomials, constant term first. Written by //tools/coefficients:generate; do not edit."""'
     yield "\nfrom fractions import Fraction\n"
@@ -156,10 +213,13 @@ def source() -> Iterator[str]:
         yield f"{name} = {{"
         for dtype, table in by_dtype.items():
             yield f'    "{dtype}": ('
-            for row in itertools.batched(table[name], 4):
-                yield "        " + " ".join(f"{float(value)!r}," for value in row)
+            yield from rows(table[name], 8)
             yield "    ),"
         yield "}"
+    for name, end in WIDENED_ENDS.items():
+        yield f"WIDENED_{name}_END = {end}"
+    for name, values in widened_tables():
+        yield from (f"{name} = (", *rows(values, 4), ")")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 from jaxact._src.numerics import tables
+from jaxact._src.numerics.kernels import widened
 from jaxact._src.numerics.kernels.floats import from_bits, to_bits
 
 type Kernel = Callable[[Array], Array]
@@ -40,7 +42,12 @@ class Elementwise(Primitive):
         return in_float32_or_wider(self._kernel, x)
 
     def _compute_on_cpu(self, x: Array) -> Array:
-        return tables.look_up(self._formula, x) if x.dtype.itemsize < 4 else _as_one_operation(self._kernel(x))
+        if x.dtype.itemsize < 4:
+            return tables.look_up(self._formula, x)
+        if x.dtype == np.float32 and (plain := widened.KERNELS.get(self._formula)):
+            with jax.enable_x64():
+                return _as_one_operation(plain(x.astype(np.float64)).astype(np.float32))
+        return _as_one_operation(self._kernel(x))
 
 
 def _as_one_operation(y: Array) -> Array:
