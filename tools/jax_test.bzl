@@ -7,12 +7,13 @@ EVERY_JAX = JAX_ENVIRONMENTS.keys()
 NEWEST_JAX = EVERY_JAX[:1]
 OLDEST_JAX = EVERY_JAX[-1:]
 
-def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, env = {}, tags = [], **kwargs):
+def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, deps = [], env = {}, tags = [], **kwargs):
     """Declares `<name>.py` as one `py_test` a JAX version, and a suite of them called `name`.
 
     Args:
       name: the test's file, without `.py`.
       jax_versions: the versions to run on; by default the newest and the oldest.
+      deps: its libraries, beside `//tests:devices`.
       env: environment variables.
       tags: Bazel tags, such as "manual".
       **kwargs: passed to `py_test`.
@@ -23,6 +24,7 @@ def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, env = {}, tags = [], 
             name = test,
             srcs = [name + ".py"],
             main = name + ".py",
+            deps = deps + ["//tests:devices"],
             env = env | JAX_ENVIRONMENTS[version],
             tags = tags,
             **kwargs

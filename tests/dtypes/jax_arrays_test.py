@@ -8,6 +8,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxact.dtypes import cast, dequantize, info, pack, quantize, unpack
+from tests import devices
 from tests.dtypes import support
 from tests.dtypes.support import FORMATS, TRACEABLE, names
 
@@ -115,6 +116,7 @@ class EagerTest(support.BitsTestCase):
 
     @parameterized.parameters(None, 1)
     def test_results_stay_on_the_device_of_the_input(self, device):
+        devices.require_a_cpu("Only there does a JAX array take the native kernels.")
         x = normal(4, 64)
         on_device = jax.device_put(x, device and jax.devices()[device])
         for row in [*TRACEABLE, info("s1"), info("u1"), info("f6e2m3fn")]:
@@ -125,7 +127,7 @@ class EagerTest(support.BitsTestCase):
 
     @parameterized.parameters(jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit)
     def test_sharded_arrays_stay_sharded(self, axis_type):
-        x, mesh = normal(4, 128), jax.make_mesh((2,), ("x",), (axis_type,))
+        x, mesh = normal(4, 128), devices.make_mesh((2,), ("x",), (axis_type,))
         for spec in (P("x", None), P(None, "x")):
             sharded = jax.device_put(x, NamedSharding(mesh, spec))
             for f in (lambda x: cast(x, "f8e5m2", seed=1), lambda x: dequantize(quantize(x, "nvfp4"))):
@@ -133,7 +135,7 @@ class EagerTest(support.BitsTestCase):
                 self.assertTrue(f(sharded).sharding.is_equivalent_to(sharded.sharding, 2))
 
     def test_a_seed_on_a_mesh_does_not_change_the_kind(self):
-        with jax.set_mesh(jax.make_mesh((2,), ("x",))):
+        with jax.set_mesh(devices.make_mesh((2,), ("x",))):
             self.assertIsInstance(cast(normal(3), "s4", seed=jax.random.key(0)), np.ndarray)
 
     def test_wrappers_such_as_flax_parameters(self):

@@ -17,6 +17,7 @@ from jax.sharding import PartitionSpec as P
 import jaxact
 from jaxact._src.compat import host_copies
 from jaxact._src.rewrite import builder
+from tests import devices
 from tests.errors.support import error_of, marked_fault
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -120,6 +121,7 @@ class Reports(parameterized.TestCase):
         self.assertNotEmpty(error.origin.operands)
 
     def assertSavesMemory(self, step, state, share):
+        devices.require_a_cpu("The shares are those of XLA's CPU compiler. //benchmarks:accelerator measures others.")
         if jax.__version_info__ < (0, 11, 1):
             share += 2.05  # This XLA copies, up to twice, a state that is both saved and updated in place.
 
@@ -195,7 +197,7 @@ class OneDeviceTest(Reports):
 
 
 def spread(state, axis_type):
-    sharding = NamedSharding(jax.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2), P(None, "y"))
+    sharding = NamedSharding(devices.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2), P(None, "y"))
     return lambda: jax.tree.map(lambda x: jnp.copy(jax.device_put(x, sharding)), state())
 
 
@@ -220,6 +222,8 @@ class DevicesTest(Reports):
         self.assertSavesMemory(step, state(), 0.05)
 
     def test_pmap(self):
+        devices.require(4)
+
         def train(**options):
             step, state = jax.pmap(relax, "x", in_axes=(0, None), **options), np.ones((4, 1 << 17), "f")
             for knob in KNOBS:

@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 from jaxact._src.errors.diagnose import replays, search
 from jaxact._src.errors.passes import clock
 from jaxact._src.errors.report import progress
+from tests import devices
 from tests.errors.support import error_of, marked_fault
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -127,7 +128,7 @@ class CallbacksTest(parameterized.TestCase):
 
     def test_each_device_recalls_its_own(self):
         local = lambda x: jnp.sqrt(io_callback(lambda x: 1.5 - x, x, x))  # noqa: E731
-        mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
+        mesh = devices.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
         function = jax.shard_map(local, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False)
         origin = error_of(jax.jit(function), jnp.array([0.0, 1.0, 1.0, 2.0])).origin
         self.assertEqual((origin.operands, origin.device), ((-0.5,), str(jax.devices()[1])))

@@ -11,6 +11,7 @@ from absl.testing import absltest, parameterized
 
 import jaxact
 from jaxact.errors import unwrap_from_import, wrap_for_export
+from tests import devices
 from tests.errors.support import error_of
 
 STORED = Path(__file__).parent / "stored"
@@ -62,6 +63,7 @@ class ExportTest(parameterized.TestCase):
 
     def test_stored_in_format_1(self):
         """Written by `serialized()` on the oldest supported JAX. This file never changes."""
+        devices.require_a_cpu("It was exported for one.")
         self.assertChecks(imported((STORED / "format_1.exported").read_bytes()))
 
     def test_under_a_scope_the_origin_is_inside_the_imported_function(self):

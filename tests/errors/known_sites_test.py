@@ -19,6 +19,7 @@ from jax import lax
 import jaxact
 from jaxact._src.errors.diagnose import search
 from jaxact._src.errors.report.allow_rules import AllowRule
+from tests.devices import make_mesh
 
 jax.config.update("jax_num_cpu_devices", 2)
 
@@ -195,7 +196,7 @@ class WarnTest(parameterized.TestCase):
             return {"w": w, "mean": 0.9 * state["mean"] + w}, w[token]  # second
 
         def train():
-            mesh = jax.make_mesh((devices,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+            mesh = make_mesh((devices,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
             state = jax.device_put(
                 {"w": np.ones(size, "f"), "mean": np.ones(size, "f")}, jax.NamedSharding(mesh, jax.P("i"))
             )

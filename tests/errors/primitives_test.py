@@ -13,6 +13,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 
 import jaxact
+from tests import devices
 from tests.errors.support import error_of, marked_fault
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -32,7 +33,7 @@ def case(*args, says=(), eager=False, x64=False):
 
 
 def on_two_devices(function, in_specs=P("i"), out_specs=P("i")):  # noqa: B008
-    mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = devices.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs)
 
 
@@ -181,7 +182,7 @@ def divisor_in_custom_partitioning(x):
     def squash(v):
         return jnp.tanh(1 / v)  # FAULT: divide
 
-    mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = devices.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     return partitioned(squash)(lax.with_sharding_constraint(x, jax.NamedSharding(mesh, P("i"))))
 
 
@@ -229,7 +230,7 @@ def kernel_on_each_device(x):
     def kernel(source, target):
         target[...] = jnp.tanh(lax.axis_index("i") / source[...])  # FAULT: nan
 
-    mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = devices.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     run = functools.partial(interpreted, kernel)
     return jax.shard_map(run, mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False)(x[::-1])
 
@@ -404,7 +405,7 @@ class PrimitivesTest(parameterized.TestCase):
 
     def test_reduce_of_an_explicitly_sharded_array(self):
         total = jax.jit(lambda x: lax.reduce(x, 0.0, lambda a, b: a + jnp.tanh(1 / b), [1]))
-        with jax.set_mesh(jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))):
+        with jax.set_mesh(devices.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))):
             self.assertIsInstance(error_of(total, jax.device_put(PADDED, P("i"))), jaxact.DivideError)
             self.assertIsNone(error_of(total, jax.device_put(PADDED + 1, P("i"))))
 

@@ -16,6 +16,7 @@ from jax import lax
 import jaxact
 from jaxact._src.errors.runtime.call import Call
 from jaxact._src.errors.runtime.state import local
+from tests import devices
 from tests.errors.support import error_of
 
 MEGABYTE = 1 << 18  # Elements.
@@ -117,7 +118,16 @@ class RunningAheadTest(parameterized.TestCase):
 
         self.assertEqual(error_of(run) is None, discards)
 
+    def test_an_infinity_keeps_its_origin_through_a_move(self):
+        def run():
+            jax.jit(jnp.cos, donate_argnums=0)(jnp.ones(MEGABYTE))  # So a pending call copies such an argument.
+            with never_finished():
+                np.asarray(jnp.log(jnp.zeros(MEGABYTE)).reshape(2, -1) * 0)
+
+        self.assertEqual(error_of(run).origin.infinity_source.operation, "log")
+
     def test_a_forked_child_leaves_its_parents_calls_alone(self):
+        devices.require_a_cpu("A forked child cannot use CUDA.")
         sound = jnp.ones(3).block_until_ready()
         with self.assertRaises(jaxact.NaNError), scope(), never_finished():
             jax.jit(lambda x: jnp.sqrt(slowly(x)))(-jnp.ones(MEGABYTE))

@@ -216,7 +216,7 @@ class CheckedTest(parameterized.TestCase):
         ("attribute", lambda box, y: setattr(box, "weights", y)),
         ("ref", lambda box, y: setattr(box, "weights", jax.new_ref(y))),
         ("used_too", lambda box, y: (setattr(box, "weights", y), jnp.nan_to_num(y))),
-        ("dlpack", lambda box, y: np.from_dlpack(y)),
+        ("dlpack", lambda box, y: y.__dlpack__()),
         ("shard", lambda box, y: y.addressable_data(0)),
     )
     def test_an_eager_nan_that_is_stored(self, store):

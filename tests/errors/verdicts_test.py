@@ -9,6 +9,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import jaxact
+from tests import devices
 from tests.errors.support import marked_fault
 
 SIGNED = np.array([4.0, -1.0, 0.25], np.float32)
@@ -310,6 +311,7 @@ def discarded_quotients(x, n):
 
 @case(np.float32(1e-40), says=["1 / 1e-40", "subnormal"])
 def a_subnormal_divisor(x):
+    devices.require_a_cpu("A GPU keeps subnormal numbers.")
     return 1 / x  # FAULT: divide
 
 

@@ -33,6 +33,13 @@ def with_fallbacks(v):
     return jnp.where(is_second, second, jnp.where(is_first, first, v + 1))
 
 
+def with_converted_tests(v):
+    """JAX converts the tests of weakly typed values, as a line search's are."""
+    first, second = cost(v - 9), v / 2
+    is_first = (first > 0).astype(jnp.int8).astype(bool)
+    return jnp.where(~is_first & (second > 0), second, jnp.where(is_first, first, v + 1))
+
+
 def metropolis(v):
     accept = cost(v - 9) < cost(v)
     return jnp.where(accept, v - 9, v), jnp.where(accept, 0, 2 * v)
@@ -97,6 +104,7 @@ class WarningsTest(parameterized.TestCase):
     @parameterized.parameters(
         *((validated, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((with_fallbacks, "rejected", wrap) for wrap in (jax.jit, eager)),
+        (with_converted_tests, "rejected", jax.jit),
         (metropolis, "rejected", jax.jit),
         *((with_keys, "rejected", wrap) for wrap in (jax.jit, eager)),
         *((skipped, "rejected", wrap) for wrap in (jax.jit, eager)),

@@ -13,6 +13,7 @@ from jax.extend.core import primitives
 
 from jaxact._src.errors.analysis import operations
 from jaxact._src.rewrite import walk
+from tests import devices
 from tests.errors_oracle import extremes
 
 jax.config.update("jax_enable_x64", True)
@@ -96,6 +97,9 @@ def with_nans(dtype):
 
 @functools.cache
 def elementwise_results(dtype):
+    if jnp.finfo(dtype).bits == 8:
+        devices.require_a_cpu("XLA compiles special functions of 8-bit floats only for a CPU.")
+
     def combinations(function):
         values = with_nans(np.dtype(dtype))
         return [grid.ravel() for grid in np.meshgrid(*[values] * arity(function))]

@@ -45,9 +45,14 @@ class AccuracyTest(parameterized.TestCase):
             self.assertLessEqual(report.max_ulp, 0.5, report.worst[0])
             self.assert_right_side_of_ties(function, dtype, report.trials)
         else:
-            bounds = [(["cpu", "gpu", "tpu"], {jnp.float32: function.bound, jnp.float64: function.bound})]
-            reference = function.reference
-            numerics.check_unary_precision(self, function.accurate, reference, reference, dtype, bounds=bounds)
+            trials = numerics.measure_ulp(function.accurate, function.reference, dtype).trials
+            is_normal = ~(abs(trials.expected) < float(jnp.finfo(dtype).tiny))
+            self.assertLessEqual(trials.errors[is_normal].max(), function.bound)
+            self.assertLessEqual(trials.errors.max(), 1)  # A subnormal result that is not flushed is rounded twice.
+
+    def test_the_log_of_a_subnormal_is_infinite_only_where_jaxs_is(self):
+        x = jnp.float32([1e-40, 3e-45])
+        np.testing.assert_allclose(numerics.log(x), jnp.log(x), rtol=1e-6)
 
     def assert_right_side_of_ties(self, function, dtype, trials):
         """Where float64 is too coarse to say which neighbour is nearer, mpmath says."""

@@ -19,7 +19,9 @@ class ExhaustiveTest(parameterized.TestCase):
 
     @parameterized.named_parameters(CASES)
     def test_value(self, function, dtype):
-        self.check(function.accurate, function.reference, dtype, function.bound)
+        # Other devices keep subnormal results, which are rounded twice.
+        bound = function.bound if jax.default_backend() == "cpu" else 1
+        self.check(function.accurate, function.reference, dtype, bound)
 
     @parameterized.named_parameters(CASES)
     def test_gradient(self, function, dtype):

@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxact import numerics
 from jaxact._src.numerics import grid
+from tests import devices
 from tests.numerics import support
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -88,7 +89,7 @@ class FunctionsTest(parameterized.TestCase):
 
     @parameterized.product(dtype=[jnp.float32, jnp.bfloat16], axis_type=[AxisType.Explicit, AxisType.Auto])
     def test_keeps_sharding(self, dtype, axis_type):
-        mesh, spec = jax.make_mesh((2,), ("rows",), (axis_type,)), PartitionSpec("rows")
+        mesh, spec = devices.make_mesh((2,), ("rows",), (axis_type,)), PartitionSpec("rows")
         gradient = jax.grad(lambda x: numerics.gelu(x).sum())
         x = jax.device_put(self.inputs(dtype), NamedSharding(mesh, spec))
         expected = jax.jit(gradient)(self.inputs(dtype))

@@ -13,6 +13,7 @@ import mpmath as mp
 from jaxact import numerics
 from jaxact._src.numerics import definitions
 from jaxact._src.numerics.kernels import widened
+from tests import devices
 
 DTYPES = (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)
 GRADIENT_BOUND = 2.0
@@ -71,6 +72,7 @@ FUNCTIONS = [
 @contextlib.contextmanager
 def without_float64():
     """Has the CPU compute float32 as other devices do."""
+    devices.require_a_cpu("Other devices always do.")
     jax.clear_caches()
     with mock.patch.dict(widened.KERNELS, clear=True):
         yield

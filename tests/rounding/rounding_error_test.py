@@ -14,6 +14,7 @@ from jax.sharding import AxisType, NamedSharding
 
 import jaxact
 from jaxact.numerics import rounding_error
+from tests import devices
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -132,7 +133,7 @@ def exactly(x):
 
 
 def on_devices(function, axis_type=AxisType.Auto, **specs):
-    mesh = jax.make_mesh((2, 2), ("a", "b"), axis_types=(axis_type,) * 2)
+    mesh = devices.make_mesh((2, 2), ("a", "b"), axis_types=(axis_type,) * 2)
     return jax.shard_map(function, mesh=mesh, **specs)
 
 
@@ -187,7 +188,7 @@ class ConstructTest(parameterized.TestCase):
 
     @parameterized.parameters(AxisType.Auto, AxisType.Explicit)
     def test_sharded_arguments(self, axis_type):
-        mesh = jax.make_mesh((2, 2), ("a", "b"), axis_types=(axis_type,) * 2)
+        mesh = devices.make_mesh((2, 2), ("a", "b"), axis_types=(axis_type,) * 2)
         x = jax.device_put(X, NamedSharding(mesh, P("a", "b")))
         summed = jax.shard_map(lambda x: lax.psum(narrow(x), "b"), in_specs=P("a", "b"), out_specs=P("a"))
         with jax.set_mesh(mesh):

@@ -33,13 +33,17 @@ class Elementwise(Primitive):
         ad.defjvp2(self, tangent)
         batching.defvectorized(self)
         mlir.register_lowering(self, mlir.lower_fun(self._compute, multiple_results=False))
-        mlir.register_lowering(self, mlir.lower_fun(self._compute_on_cpu, multiple_results=False), platform="cpu")
+        for platform, rule in ("cpu", self._compute_on_cpu), ("gpu", self._compute_on_gpu):
+            mlir.register_lowering(self, mlir.lower_fun(rule, multiple_results=False), platform=platform)
 
     def __call__(self, x: Array) -> Array:
         return self.bind(x)
 
     def _compute(self, x: Array) -> Array:
         return in_float32_or_wider(self._kernel, x)
+
+    def _compute_on_gpu(self, x: Array) -> Array:
+        return tables.look_up(self._formula, x) if x.dtype.itemsize < 4 else self._kernel(x)
 
     def _compute_on_cpu(self, x: Array) -> Array:
         if x.dtype.itemsize < 4:

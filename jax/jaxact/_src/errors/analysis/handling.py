@@ -15,7 +15,7 @@ from jaxact._src.rewrite.walk import Block, Op
 from jaxact._src.source import provenance
 from jaxact._src.source.frames import Frame
 
-_LOGIC = ("and", "broadcast_in_dim", "not", "or", "pvary")
+_LOGIC = {"and", "not", "or", *operations.COPIES_OF_A_SCALAR, *operations.IDENTITIES}
 _NAN_TESTS = (None, "isnan", "isfinite")
 
 

@@ -105,15 +105,21 @@ def note_fate(call: Call, fate: Fate) -> None:
                 afterword.fate = afterword.fate.merged(fate)
 
 
-def note_infinity(call: Call) -> None:
+def note_infinity(call: Call, pending: Iterable[Call]) -> None:
     """Remembers where the infinities in a call's outputs began: in its arguments, or else in the call itself."""
-    # The calls that made its arguments may have been pending when it was made.
-    call.infinities = call.infinities or _infinities_in(call.args)
     source = next(iter(call.infinities.values()), None)
     if source is None and call.flag and call.program.function.analysis.graph.ops:
         source = functools.partial(_maker, call.program.function, call.context.traceback, call.traceback)
-    for array in call.outputs if source else ():
-        infinities[id(array)] = source, weakref.ref(array, functools.partial(infinities.pop, id(array)))  # type: ignore[assignment]
+    if source is None:
+        return
+    for array in call.outputs:
+        infinities[id(array)] = source, weakref.ref(array, functools.partial(infinities.pop, id(array)))
+    made = set(map(id, call.outputs))
+    for later in [
+        later for later in [*pending] if later.serial < call.serial
+    ]:  # These took them before that was known.
+        taken = {i: source for i, key in enumerate(later.ids or map(id, later.args)) if key in made}
+        later.infinities = dict(sorted({**later.infinities, **taken}.items()))
 
 
 def _infinities_in(args: Sequence[Any]) -> dict[int, Callable[[], Source]]:

@@ -68,7 +68,7 @@ def _judge(call: Call) -> None:
         return _conclude(call, {})
     is_infinite = 0 < call.flag <= SAW_OVERFLOW or (eager_taint.infinities and not program.has_flag)
     if is_infinite and not program.function.analysis.final:
-        eager_taint.note_infinity(call)
+        eager_taint.note_infinity(call, local.state.pending)
     flagged = call.is_flagged
     if not (flagged or call.inherited) or not policy.wants_findings(call.ledger, call.scoped):
         return conclude_clean(call)

@@ -41,12 +41,21 @@ def submit(
     if _is_awaited(call, state) or (not state.pending and call.is_finished):
         state.pending.append(call)
         judge_first(state, len(state.pending))
-    elif not (status or call.inherited or (state.pending and policy.may_go_on(program.function.analysis.ambient))):
+    elif not (status or call.inherited or (state.pending and _needs_earlier_verdicts(call, state))):
         judging.judge(call)
     else:
         _leave_pending(call, state)
     if program.raises and (error := collect(state, unused=False)):
         raise error
+
+
+def _needs_earlier_verdicts(call: Call, state: ThreadState) -> bool:
+    """For a call that only moves values. Those may be known NaNs, or an infinity whose origin it has to pass on."""
+    if policy.may_go_on(call.program.function.analysis.ambient):
+        return True
+    given = set(map(id, call.args))
+    eager = (earlier for earlier in state.pending if not earlier.program.function.analysis.final)
+    return any(not given.isdisjoint(map(id, earlier.outputs)) for earlier in eager)
 
 
 def _is_awaited(call: Call, state: ThreadState) -> bool:
@@ -207,11 +216,15 @@ class _Releaser:
                 with contextlib.ExitStack() as stack, contextlib.suppress(jax.errors.JaxRuntimeError):
                     stack.callback(call.lock.release)
                     is_busy |= not call.is_finished
-                    if call.is_finished and not call.is_judged:
+                    if call.is_finished and not call.is_judged and not _may_move_an_infinity(call):
                         judging.read_status(call)
                         if not call.flag and all(earlier.spoilt == {} for earlier, _ in call.inherited.values()):
                             judging.conclude_clean(call)
         return is_busy
+
+
+def _may_move_an_infinity(call: Call) -> bool:
+    return not (call.program.has_flag or call.program.function.analysis.final)
 
 
 def _forget_the_parent() -> None:

@@ -23,9 +23,11 @@ from jaxact._src.numerics.kernels.floats import (
 
 def log(x: Array) -> Array:
     """ln(x) as k*ln2 + ln(1 + f), with x = 2**k * (1 + f). Worst float32 error: 0.84 ULP at 0x1.69cf3ep+0."""
+    is_subnormal = abs(x) < float(jnp.finfo(x.dtype).tiny)  # A CPU reads it as zero, and a GPU does not.
+    x = jnp.where(is_subnormal, x * 2.0 ** precision(x), x)
     k, exponent_field = _exponent(x)
     f = from_bits(to_bits(x) - exponent_field) - 1
-    return _with_edges(x, _log_reduced(k, f).rounded())
+    return _with_edges(x, _log_reduced(jnp.where(is_subnormal, k - precision(x), k), f).rounded())
 
 
 def log1p(x: Array) -> Array:

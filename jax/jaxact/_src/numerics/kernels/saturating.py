@@ -5,12 +5,13 @@ from jax import Array
 
 from jaxact._src.numerics.kernels import coefficients
 from jaxact._src.numerics.kernels.exponential import exp_parts, saturation, underflow
-from jaxact._src.numerics.kernels.extended import constant, split
+from jaxact._src.numerics.kernels.extended import constant, divide, split
 from jaxact._src.numerics.kernels.floats import (
     at_most,
     nearest_integer,
     polynomial,
     power_of_two,
+    precision,
     scale_down,
     with_sign_of,
 )
@@ -23,7 +24,12 @@ def tanh(x: Array) -> Array:
     near = x + x * (square * polynomial(coefficients.TANH_NEAR, square) - 0.25 * square)
     k, y = exp_parts(at_most(2 * abs(x), saturation(x)))
     growth = y.times(power_of_two(k))
-    far = 1 - 2 / (growth.big + (growth.small + 1))
+    below = growth.big + (growth.small + 1)
+    if precision(x) < 53:  # A GPU's float32 division is off by up to 2 ULP.
+        quotient = divide(2, split(below))
+        far = (1 - quotient.big) - quotient.small
+    else:
+        far = 1 - 2 / below
     return with_sign_of(x, jnp.where(abs(x) < float(coefficients.TANH_FAR_START), near, far))
 
 
