@@ -66,7 +66,7 @@ def _judge(call: Call) -> None:
         read_status(call)
     except jax.errors.JaxRuntimeError:  # Whoever reads its outputs gets that error.
         return _conclude(call, {})
-    is_infinite = 0 < call.flag <= SAW_OVERFLOW or (eager_taint.infinities and not program.has_flag)
+    is_infinite = 0 < call.flag <= SAW_OVERFLOW or (call.infinities and not program.has_flag)
     if is_infinite and not program.function.analysis.final:
         eager_taint.note_infinity(call, local.state.pending)
     flagged = call.is_flagged
