@@ -42,6 +42,16 @@ def measure(model: LargeModel) -> None:
             jax.block_until_ready(state)
         return (time.perf_counter() - start) / count
 
+    def host_seconds(mode: str) -> float:
+        """Until a call returns, after which Python is free to prepare the next batch."""
+        nonlocal state
+        with _MODES[mode]():
+            start = time.perf_counter()
+            state, _ = steps[mode](state, tokens, epsilons)
+            taken = time.perf_counter() - start
+            jax.block_until_ready(state)
+        return taken
+
     # The peak only grows, so the plain step goes first.
     first, peaks = {}, {}
     for mode in _MODES:
@@ -50,9 +60,11 @@ def measure(model: LargeModel) -> None:
         peaks[mode] = peak_gibibytes()
     rounds = [{mode: seconds(mode, _STEPS) for mode in _MODES} for _ in range(_ROUNDS)]
     later = {mode: statistics.median(times[mode] for times in rounds) for mode in _MODES}
-    for name, figures in ("step, s", later), ("first call, s", first), ("peak memory, GiB", peaks):
+    on_host = {mode: min(host_seconds(mode) for _ in range(_ROUNDS)) for mode in _MODES}
+    rows = {"step, s": later, "host held, s": on_host, "first call, s": first, "peak memory, GiB": peaks}
+    for name, figures in rows.items():
         plain, checked = figures.values()
-        print(f"  {name:18}{plain:9.3f} plain{checked:9.3f} checked{checked / plain:7.2f}x")
+        print(f"  {name:18}{plain:9.4f} plain{checked:9.4f} checked{checked / plain:7.2f}x")
 
     faults = {
         "a bad token": (tokens.at[1, 5].set(model.vocabulary + 3), epsilons),

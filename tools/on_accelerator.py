@@ -38,6 +38,8 @@ TESTS = {
     "numerics/accurate_test": 1,
     "dtypes/jax_arrays_test": 2,
     "dtypes/quantization_test": 1,
+    "dtypes/layers_test": 1,
+    "rounding/rounding_error_test": 1,
 }
 SWEEPS = {"numerics/exhaustive_test": 4}
 BENCHMARKS = [

@@ -115,9 +115,8 @@ def note_infinity(call: Call, pending: Iterable[Call]) -> None:
     for array in call.outputs:
         infinities[id(array)] = source, weakref.ref(array, functools.partial(infinities.pop, id(array)))
     made = set(map(id, call.outputs))
-    for later in [
-        later for later in [*pending] if later.serial < call.serial
-    ]:  # These took them before that was known.
+    # Later calls may have taken them before this was known.
+    for later in [later for later in [*pending] if later.serial < call.serial]:
         taken = {i: source for i, key in enumerate(later.ids or map(id, later.args)) if key in made}
         later.infinities = dict(sorted({**later.infinities, **taken}.items()))
 
