@@ -4,7 +4,10 @@ cc_test(
     name = "primitive_util_test",
     srcs = ["primitive_util_test.cc"],
     # The tests' own code needs no speed, and compiles in a third of the time.
-    copts = ["-O0"],
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
     deps = [
         "//xla:primitive_util",
         "@googletest//:gtest_main",

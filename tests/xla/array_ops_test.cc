@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "xla/cast.h"
+#include "xla/integer_blocks.h"
 #include "xla/kernels/kernels.h"
 #include "xla/packing.h"
 #include "xla/primitive_util.h"
@@ -158,6 +159,34 @@ TEST_P(ArrayOps, QuantizingIsScalingAndThenCasting) {
     }
     Quantize(RandomBits(F32, size).view(), {row, data_view, scale_view, tensor_scale});
     Dequantize({row, data_view, scale_view, tensor_scale}, restored.view());
+  }
+}
+
+TEST_P(ArrayOps, IntegerBlocksRoundToTheirSteps) {
+  for (PrimitiveType element : {S8, S4}) {
+    const float top = element == S8 ? 127 : 7;
+    for (size_t block : {2, 6, 32, 70, 1024, 140002}) {
+      for (PrimitiveType type : {F32, F64}) {
+        const size_t size = 3 * block;
+        Array floats = CastTo(F32, RandomBits(S16, size)), restored(type, size);
+        Array data(U8, PackedBytes(BitWidth(element), size)), scales(F32, 3);
+        const ArrayView data_view = data.view(), scale_view = scales.view();
+        const IntegerBlocks blocks{element, block, data_view, scale_view};
+        Quantize(CastTo(type, floats).view(), blocks);
+        Dequantize(blocks, restored.view());
+
+        Array found = CastTo(F32, restored);
+        float largest[3] = {};
+        for (size_t i = 0; i < size; ++i) {
+          const float value = floats.at<float>(i), step = scales.at<float>(i / block);
+          largest[i / block] = std::max(largest[i / block], std::abs(value));
+          ASSERT_NEAR(found.at<float>(i), value, 0.5001 * step) << block;
+        }
+        for (size_t i = 0; i < 3; ++i) EXPECT_FLOAT_EQ(scales.at<float>(i), largest[i] / top);
+        Quantize(RandomBits(type, size).view(), blocks);
+        Dequantize(blocks, restored.view());
+      }
+    }
   }
 }
 

@@ -27,7 +27,8 @@ def main(kind: str, folder: str, *files: str) -> None:
         if kind == "wheel":
             os.environ["JAXACT_BUILT_EXTENSION"] = extension = str(project / "jaxlib/_jaxact.abi3.so")
             # The compiler writes in the path of its own libraries, which users do not have.
-            subprocess.run([Path(sys.executable).with_name("patchelf"), "--remove-rpath", extension], check=True)
+            for edit in ["--set-rpath", ""], ["--remove-rpath"]:  # Removing alone would leave its text.
+                subprocess.run([Path(sys.executable).with_name("patchelf"), *edit, extension], check=True)
         run_module("build", "--no-isolation", f"--{kind}", project)
         (built,) = (project / "dist").iterdir()
         run_module("twine", "check", "--strict", built)
