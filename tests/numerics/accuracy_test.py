@@ -7,6 +7,7 @@ import numpy as np
 from absl.testing import parameterized
 
 from jaxact import numerics
+from jaxact._src.numerics.kernels import logarithm
 from tests.numerics import support
 
 
@@ -53,6 +54,10 @@ class AccuracyTest(parameterized.TestCase):
     def test_the_log_of_a_subnormal_is_infinite_only_where_jaxs_is(self):
         x = jnp.float32([1e-40, 3e-45])
         np.testing.assert_allclose(numerics.log(x), jnp.log(x), rtol=1e-6)
+
+    def test_the_log_for_other_devices_is_the_same_on_normal_numbers(self):
+        x = jnp.float32([0, -1, np.inf, *np.geomspace(2e-38, 3e38, 999)])
+        np.testing.assert_array_equal(jax.jit(logarithm.log_with_subnormals)(x), numerics.log(x))
 
     def assert_right_side_of_ties(self, function, dtype, trials):
         """Where float64 is too coarse to say which neighbour is nearer, mpmath says."""

@@ -21,13 +21,13 @@ type TangentRule = Callable[[Array, Array, Array], Array]
 class Elementwise(Primitive):
     """The function that `definitions` calls `formula`, computed by `kernel` in float32 and float64.
 
-    `tangent(dx, y, x)` is its JVP rule.
+    `tangent(dx, y, x)` is its JVP rule. `on_cpu` is a kernel that may count on subnormals being read as zero.
     """
 
-    def __init__(self, formula: str, kernel: Kernel, tangent: TangentRule) -> None:
+    def __init__(self, formula: str, kernel: Kernel, tangent: TangentRule, on_cpu: Kernel | None = None) -> None:
         super().__init__(f"accurate_{formula}")
         self._formula = formula
-        self._kernel = kernel
+        self._kernel, self._cpu_kernel = kernel, on_cpu or kernel
         self.def_impl(functools.partial(xla.apply_primitive, self))
         self.def_effectful_abstract_eval(functools.partial(lax.exp_p.abstract_eval, accuracy=None))
         ad.defjvp2(self, tangent)
@@ -51,7 +51,7 @@ class Elementwise(Primitive):
         if x.dtype == np.float32 and (plain := widened.KERNELS.get(self._formula)):
             with jax.enable_x64():
                 return _as_one_operation(plain(x.astype(np.float64)).astype(np.float32))
-        return _as_one_operation(self._kernel(x))
+        return _as_one_operation(self._cpu_kernel(x))
 
 
 def _as_one_operation(y: Array) -> Array:

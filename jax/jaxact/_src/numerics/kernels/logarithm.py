@@ -23,11 +23,20 @@ from jaxact._src.numerics.kernels.floats import (
 
 def log(x: Array) -> Array:
     """ln(x) as k*ln2 + ln(1 + f), with x = 2**k * (1 + f). Worst float32 error: 0.84 ULP at 0x1.69cf3ep+0."""
-    is_subnormal = abs(x) < float(jnp.finfo(x.dtype).tiny)  # A CPU reads it as zero, and a GPU does not.
-    x = jnp.where(is_subnormal, x * 2.0 ** precision(x), x)
+    return _log_less(x, 0)
+
+
+def log_with_subnormals(x: Array) -> Array:
+    """For a device that does not read them as zero."""
+    is_subnormal = abs(x) < float(jnp.finfo(x.dtype).tiny)
+    lift = jnp.where(is_subnormal, jnp.full_like(x, precision(x)), 0)
+    return _log_less(jnp.where(is_subnormal, x * 2.0 ** precision(x), x), lift)
+
+
+def _log_less(x: Array, binades: Array | int) -> Array:
     k, exponent_field = _exponent(x)
     f = from_bits(to_bits(x) - exponent_field) - 1
-    return _with_edges(x, _log_reduced(jnp.where(is_subnormal, k - precision(x), k), f).rounded())
+    return _with_edges(x, _log_reduced(k - binades, f).rounded())
 
 
 def log1p(x: Array) -> Array:
