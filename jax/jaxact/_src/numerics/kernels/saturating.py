@@ -25,11 +25,8 @@ def tanh(x: Array) -> Array:
     k, y = exp_parts(at_most(2 * abs(x), saturation(x)))
     growth = y.times(power_of_two(k))
     below = growth.big + (growth.small + 1)
-    if precision(x) < 53:  # A GPU's float32 division is off by up to 2 ULP.
-        quotient = divide(2, split(below))
-        far = (1 - quotient.big) - quotient.small
-    else:
-        far = 1 - 2 / below
+    # A GPU's float32 division is off by up to 2 ULP.
+    far = 1 - (divide(2, split(below)).rounded() if precision(x) < 53 else 2 / below)
     return with_sign_of(x, jnp.where(abs(x) < float(coefficients.TANH_FAR_START), near, far))
 
 
