@@ -8,38 +8,29 @@ py_library(
     deps = ["//jax:errors"],
 )
 
-# LLVM's optimizations take a fifth of the time, and do not bear on what these tests are about.
-UNOPTIMIZED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-
 [jax_test(
-    name = name,
-    env = env,
+    name = name + "_test",
+    data = glob(["stored/**"]),
+    optimize = optimize,
     deps = [
         ":support",
         "//benchmarks:support",
     ],
-) for name, env in {
-    "accelerators_test": UNOPTIMIZED,
-    "causes_test": UNOPTIMIZED,
-    "cost_test": {},
-    "donation_test": {},
-    "explaining_test": {},
-    "known_sites_test": UNOPTIMIZED,
-    "overflow_test": {},
-    "placement_test": UNOPTIMIZED,
-    "primitives_test": UNOPTIMIZED,
-    "running_ahead_test": {},
-    "scopes_test": UNOPTIMIZED,
-    "suspending_test": UNOPTIMIZED,
-    "verdicts_test": {},
-    "warnings_test": UNOPTIMIZED,
+) for name, optimize in {
+    "accelerators": False,
+    "causes": False,
+    "cost": False,
+    "donation": False,
+    "dump": False,
+    "explaining": False,
+    "export": False,
+    "known_sites": False,
+    "overflow": True,
+    "placement": False,
+    "primitives": False,
+    "running_ahead": True,
+    "scopes": False,
+    "suspending": False,
+    "verdicts": True,
+    "warnings": False,
 }.items()]
-
-[jax_test(
-    name = name,
-    data = glob(["stored/**"]),
-    deps = [":support"],
-) for name in [
-    "dump_test",
-    "export_test",
-]]

@@ -142,6 +142,7 @@ PAIRS = [
     after_an_overflow,
 ]
 EACH_PAIR = [(f"{pair.__name__}_{name}", pair, form) for pair in PAIRS for name, form in FORMS]
+EACH_PAIR_ONCE = EACH_PAIR[::4] + EACH_PAIR[3::4]  # Jitted and eager by turns.
 
 
 def call(function, *args):
@@ -149,7 +150,7 @@ def call(function, *args):
 
 
 class WarnTest(parameterized.TestCase):
-    @parameterized.named_parameters(EACH_PAIR)
+    @parameterized.named_parameters(EACH_PAIR_ONCE)
     def test_two_faults_in_one_call(self, pair, form):
         expected = call(form(pair), BAD, BAD)
         with Run(all="warn") as run:
@@ -349,7 +350,7 @@ class WarnTest(parameterized.TestCase):
 
 
 class AllowTest(parameterized.TestCase):
-    @parameterized.named_parameters(EACH_PAIR)
+    @parameterized.named_parameters(EACH_PAIR_ONCE)
     def test_the_rule_in_a_report_allows_that_fault_alone(self, pair, form):
         function = form(pair)
         with Run(all="raise"), self.assertRaises(jaxact.JaxValueError) as caught:

@@ -28,6 +28,7 @@ py_library(
 
 jax_test(
     name = "one_verdict_test",
+    optimize = False,
     deps = [":forms"],
 )
 

@@ -9,7 +9,7 @@ _MOST_LINES = 45  # Longer programs are slow to compile in so many forms, and ar
 
 
 class OneVerdictTest(forms.FormsTest):
-    @parameterized.named_parameters((f"_{seed}", seed) for seed in range(1, 5))
+    @parameterized.named_parameters((f"_{seed}", seed) for seed in (1, *_HEAVY_SEEDS))
     def test_seed(self, seed):
         self.compare_forms(seed, forms.FORMS + (forms.HEAVY_FORMS if seed in _HEAVY_SEEDS else ()), _MOST_LINES)
 

@@ -11,6 +11,7 @@ jax_test(
         "//examples:diffrax_tank.py",
         "//examples:flax_classifier.py",
     ],
+    optimize = False,
     deps = ["//tests/errors:support"],
 )
 
