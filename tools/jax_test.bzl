@@ -11,7 +11,7 @@ def _quick_compiling(version):
     older_emitters = {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"} if version == "0.11.0" else {}
     return {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | older_emitters
 
-def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, deps = [], env = {}, optimize = True, tags = [], **kwargs):
+def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, deps = [], env = {}, optimized_on = EVERY_JAX, tags = [], **kwargs):
     """Declares `<name>.py` as one `py_test` a JAX version, and a suite of them called `name`.
 
     Args:
@@ -19,7 +19,7 @@ def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, deps = [], env = {}, 
       jax_versions: the versions to run on; by default the newest and the oldest.
       deps: its libraries, beside `//tests:devices`.
       env: environment variables.
-      optimize: False has XLA compile more quickly, for a test that does not depend on the machine code.
+      optimized_on: the versions on which XLA compiles as it does for users. On others it compiles more quickly.
       tags: Bazel tags, such as "manual".
       **kwargs: passed to `py_test`.
     """
@@ -30,7 +30,7 @@ def jax_test(name, jax_versions = NEWEST_JAX + OLDEST_JAX, deps = [], env = {}, 
             srcs = [name + ".py"],
             main = name + ".py",
             deps = deps + ["//tests:devices"],
-            env = env | JAX_ENVIRONMENTS[version] | ({} if optimize else _quick_compiling(version)),
+            env = env | JAX_ENVIRONMENTS[version] | ({} if version in optimized_on else _quick_compiling(version)),
             tags = tags,
             **kwargs
         )

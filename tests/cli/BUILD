@@ -12,6 +12,7 @@ py_library(
 jax_test(
     name = "command_test",
     data = ["//examples:cooling.py"],
+    optimized_on = [],
     deps = [":support"],
 )
 

@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("//tools:jax_test.bzl", "jax_test")
+load("//tools:jax_test.bzl", "NEWEST_JAX", "jax_test")
 
 py_library(
     name = "support",
@@ -11,26 +11,26 @@ py_library(
 [jax_test(
     name = name + "_test",
     data = glob(["stored/**"]),
-    optimize = optimize,
+    optimized_on = versions,
     deps = [
         ":support",
         "//benchmarks:support",
     ],
-) for name, optimize in {
-    "accelerators": False,
-    "causes": False,
-    "cost": False,
-    "donation": False,
-    "dump": False,
-    "explaining": False,
-    "export": False,
-    "known_sites": False,
-    "overflow": True,
-    "placement": False,
-    "primitives": False,
-    "running_ahead": True,
-    "scopes": False,
-    "suspending": False,
-    "verdicts": True,
-    "warnings": False,
+) for name, versions in {
+    "accelerators": [],
+    "causes": [],
+    "cost": [],
+    "donation": [],
+    "dump": [],
+    "explaining": [],
+    "export": [],
+    "known_sites": [],
+    "overflow": NEWEST_JAX,
+    "placement": [],
+    "primitives": [],
+    "running_ahead": NEWEST_JAX,
+    "scopes": [],
+    "suspending": [],
+    "verdicts": NEWEST_JAX,
+    "warnings": [],
 }.items()]

@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("//tools:jax_test.bzl", "EVERY_JAX", "jax_test")
+load("//tools:jax_test.bzl", "EVERY_JAX", "NEWEST_JAX", "jax_test")
 
 py_library(
     name = "comparison",
@@ -16,6 +16,7 @@ py_library(
 
 jax_test(
     name = "random_programs_test",
+    optimized_on = NEWEST_JAX,
     deps = [":comparison"],
 )
 
@@ -28,7 +29,7 @@ py_library(
 
 jax_test(
     name = "one_verdict_test",
-    optimize = False,
+    optimized_on = [],
     deps = [":forms"],
 )
 

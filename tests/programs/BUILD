@@ -11,7 +11,7 @@ jax_test(
         "//examples:diffrax_tank.py",
         "//examples:flax_classifier.py",
     ],
-    optimize = False,
+    optimized_on = NEWEST_JAX,
     deps = ["//tests/errors:support"],
 )
 
@@ -20,6 +20,7 @@ jax_test(
     timeout = "long",
     data = ["fork_server.py"] + glob(["research/*.py"]),
     jax_versions = NEWEST_JAX,
+    optimized_on = [],
     deps = [
         "//jax:jaxact",
         "//tests/errors:support",
