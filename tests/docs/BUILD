@@ -1,4 +1,4 @@
-load("//tools:jax_test.bzl", "NEWEST_JAX", "jax_test")
+load("//tools:jax_test.bzl", "jax_test")
 
 jax_test(
     name = "examples_test",
@@ -6,6 +6,5 @@ jax_test(
         "//:manual",
         "//examples:cooling.py",
     ],
-    optimized_on = NEWEST_JAX,
     deps = ["//jax:jaxact"],
 )
