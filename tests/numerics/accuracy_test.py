@@ -49,7 +49,8 @@ class AccuracyTest(parameterized.TestCase):
             trials = numerics.measure_ulp(function.accurate, function.reference, dtype).trials
             is_normal = ~(abs(trials.expected) < float(jnp.finfo(dtype).tiny))
             self.assertLessEqual(trials.errors[is_normal].max(), function.bound)
-            self.assertLessEqual(trials.errors.max(), 1)  # A subnormal result that is not flushed is rounded twice.
+            # Other devices keep subnormal results, which are rounded twice.
+            self.assertLessEqual(trials.errors.max(), function.bound if jax.default_backend() == "cpu" else 1)
 
     def test_the_log_of_a_subnormal_is_infinite_only_where_jaxs_is(self):
         x = jnp.float32([1e-40, 3e-45])

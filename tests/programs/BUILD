@@ -11,7 +11,6 @@ jax_test(
         "//examples:diffrax_tank.py",
         "//examples:flax_classifier.py",
     ],
-    optimized_on = NEWEST_JAX,
     deps = ["//tests/errors:support"],
 )
 

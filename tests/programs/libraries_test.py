@@ -2,14 +2,12 @@
 
 import contextlib
 import io
-import re
 import runpy
 import sys
 from pathlib import Path
 from unittest import mock
 
 import jax
-import numpy as np
 from absl.testing import absltest, parameterized
 
 import jaxact
@@ -41,12 +39,7 @@ class LibrariesTest(parameterized.TestCase):
         self.assertNotEmpty(plain)
         self.assertNotIn("nan", plain)
         with jaxact.error_checking_behavior(all="raise"):
-            checked = output_of(path)
-        if "diffrax_fit" in name and jax.__version_info__ < (0, 12):  # There the checks change how XLA fuses it.
-            numbers = (np.array(re.findall(r"[\d.]+", text), float) for text in (checked, plain))
-            np.testing.assert_allclose(*numbers, rtol=1e-6)
-        else:
-            self.assertEqual(checked, plain)
+            self.assertEqual(output_of(path), plain)
 
         error = error_of(output_of, path, "--fault")
         self.assertIsNotNone(error)
