@@ -1,5 +1,6 @@
 """`cast`."""
 
+import functools
 import operator
 from typing import Any
 
@@ -51,10 +52,8 @@ def _cast(x: Array, target: TypeInfo, saturate: bool, out: ndarray | None, seed:
         words = None if seed is None else _seed_words(seed)
         return traced_cast.cast(traced_cast.checked_operand(x), words, target, bool(saturate))
     number = None if seed is None else _seed_number(seed)
-    values, dtype = placement.to_numpy(x), target.dtype
-    if out is not None or values is x:
-        return _jaxact.cast(values, dtype, saturate, number, out)
-    return placement.same_kind(x, _jaxact.cast(values, dtype, saturate, number, placement.empty_for(x, x.shape, dtype)))
+    kernel = functools.partial(_jaxact.cast, placement.to_numpy(x), target.dtype, saturate, number)
+    return placement.run_natively(kernel, x, x.shape, target.dtype, out)
 
 
 def _is_key(seed: object) -> bool:

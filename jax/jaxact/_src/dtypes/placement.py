@@ -76,7 +76,7 @@ def same_kind(like: Any, result: ndarray) -> Array:
     if jax.config.jax_transfer_guard_host_to_device not in (None, "allow"):
         with jax.transfer_guard_host_to_device("allow"):
             return same_kind(like, result)
-    # `jax.device_put` does the same in eight times as long.
+    # `jax.device_put` does the same in several times as long.
     aval, sharding = _shaped_array(result.shape, result.dtype), like.sharding
     return dtypes_internals.batched_device_put(aval, sharding, [result], _lone_cpu(sharding), like.committed)
 

@@ -145,10 +145,6 @@ def variables_of(polys: Iterable[Poly]) -> dict[Term, None]:
     return found
 
 
-def size_of(x: Poly) -> int:
-    return sum([term.size for term in x])
-
-
 def add(x: Poly, y: Poly, scale: int = 1) -> Poly:
     """`x + scale*y`, for a scale that is not zero."""
     total = x.copy()

@@ -84,7 +84,8 @@ class CallChecker:
                     self._record([problem], path, source)
                     valid = False
                 all_valid &= valid
-                dropped |= _unusable_axes(found, array.shape)
+                if not valid:
+                    dropped |= _unusable_axes(found, array.shape)
                 is_missing_an_axis |= len(named_axes(found.repaired)) < len(named_axes(spec))
                 spec = _within_rank(found.repaired, array.ndim)
             flat.append(spec)
@@ -105,7 +106,7 @@ class CallChecker:
             if isinstance(spec, PartitionSpec) and (shard := _array_type(value)) is not None:
                 found = split(spec, usage)
                 traced = _without(found.repaired, dropped)
-                parts = split(traced, usage).ways
+                parts = split(traced, usage).ways if dropped else found.ways
                 shape = (*(size * ways for size, ways in zip(shard.shape, parts)), *shard.shape[len(parts) :])
                 if parts == found.ways:
                     valid = self._lay_out(path, source, spec, found, usage, shape, shard.dtype)

@@ -53,7 +53,7 @@ class Problem:
     source: Source | None = None
 
     def at(self, path: str, source: Source | None = None) -> "Problem":
-        placed = _new(Problem)  # A frozen dataclass's own constructor takes three times as long.
+        placed = _new(Problem)  # A frozen dataclass's own constructor is slower.
         placed.__dict__.update(self.__dict__, path=path, source=source)
         return placed
 

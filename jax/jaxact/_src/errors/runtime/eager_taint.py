@@ -6,7 +6,7 @@ the array is marked with the call that made it, in every thread, for as long as 
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from jaxact._src.errors.analysis import operations
@@ -87,10 +87,17 @@ def inherit(call: Call, args: Sequence[Any]) -> None:
 
 def inherit_late(earlier: Call, pending: Iterable[Call]) -> None:
     """For the calls that took a call's outputs before those were marked."""
-    spoilt = {id(array): i for i, array in enumerate(earlier.outputs) if i in (earlier.spoilt or ())}
+    for call, taken in _takers(earlier, pending):
+        spoilt = {i: (earlier, output) for i, output in taken.items() if output in (earlier.spoilt or ())}
+        call.inherited = {**call.inherited, **spoilt}
+
+
+def _takers(earlier: Call, pending: Iterable[Call]) -> Iterator[tuple[Call, dict[int, int]]]:
+    """Each later call, with the positions of its arguments that are outputs of this one, and of those outputs."""
+    outputs = {id(array): position for position, array in enumerate(earlier.outputs)}
     for call in [call for call in [*pending] if call.serial < earlier.serial]:
         given = enumerate(call.ids or map(id, call.args))
-        call.inherited = {**call.inherited, **{i: (earlier, spoilt[key]) for i, key in given if key in spoilt}}
+        yield call, {i: outputs[key] for i, key in given if key in outputs}
 
 
 def note_fate(call: Call, fate: Fate) -> None:
@@ -114,11 +121,8 @@ def note_infinity(call: Call, pending: Iterable[Call]) -> None:
         return
     for array in call.outputs:
         infinities[id(array)] = source, weakref.ref(array, functools.partial(infinities.pop, id(array)))
-    made = set(map(id, call.outputs))
-    # Later calls may have taken them before this was known.
-    for later in [later for later in [*pending] if later.serial < call.serial]:
-        taken = {i: source for i, key in enumerate(later.ids or map(id, later.args)) if key in made}
-        later.infinities = dict(sorted({**later.infinities, **taken}.items()))
+    for later, taken in _takers(call, pending):
+        later.infinities = dict(sorted({**later.infinities, **dict.fromkeys(taken, source)}.items()))
 
 
 def _infinities_in(args: Sequence[Any]) -> dict[int, Callable[[], Source]]:

@@ -119,13 +119,8 @@ def _horner(terms: Sequence[Any], x: Array) -> Array:
 # By the name of the formula. The other functions are as fast as JAX's without this.
 KERNELS = {
     kernel.__name__: kernel
-    for pair in [
-        (logistic, logistic_derivative),
-        (tanh, tanh_derivative),
-        (erf, erf_derivative),
-        (silu, silu_derivative),
-        (gelu, gelu_derivative),
-        (gelu_tanh, gelu_tanh_derivative),
-    ]
-    for kernel in pair
+    for kernel in (
+        *(logistic, tanh, erf, silu, gelu, gelu_tanh),
+        *(logistic_derivative, tanh_derivative, erf_derivative, silu_derivative, gelu_derivative, gelu_tanh_derivative),
+    )
 }
